@@ -10,7 +10,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 from groceries import TINY_FAST
 from numpy.testing import assert_allclose
-from support import read_metrics, read_results
+from support import losses, read_metrics, read_results
 
 import chrf_jax
 from chrf_jax.runs import Run
@@ -19,6 +19,7 @@ from chrf_jax.training import build, weights
 
 STORED = pathlib.Path(__file__).parent / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+MORE = json.loads((STORED / "more.json").read_text())
 PHOTO = np.linspace(0, 255, 32 * 32 * 3).reshape(32, 32, 3).astype(np.uint8)
 
 
@@ -29,9 +30,18 @@ def stored(tmp_path):
     return tmp_path
 
 
-def probabilities(folder):
-    levels = chrf_jax.load(folder).predict(PHOTO, top_k=5)[0]["levels"]
-    return {guess["name"]: guess["probability"] for guess in levels["sort"]}
+@pytest.fixture
+def more(stored, monkeypatch):
+    """Beside those: an unfinished run, an ACNet, and a run and export with their own fusion."""
+    shutil.unpack_archive(STORED / "more.tar.xz", stored, filter="data")
+    monkeypatch.chdir(stored)  # their commands name files by relative paths
+    return stored
+
+
+def assert_answers(folder, expected):
+    *_, finest = chrf_jax.load(folder).predict(PHOTO, top_k=5)[0]["levels"].values()
+    found = {guess["name"]: guess["probability"] for guess in finest}
+    assert_allclose([found[name] for name in expected], list(expected.values()), atol=1e-3)
 
 
 def layout(method):
@@ -41,8 +51,25 @@ def layout(method):
 
 @pytest.mark.parametrize("name", ["run", "export"])
 def test_it_gives_the_answers_that_it_gave(stored, name):
-    found, expected = probabilities(stored / name), EXPECTED["probabilities"]
-    assert_allclose([found[name] for name in expected], list(expected.values()), atol=1e-3)
+    assert_answers(stored / name, EXPECTED["probabilities"])
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_each_kind_of_run_answers_evaluates_and_resumes_as_it_did(more, command, name):
+    then = MORE[name]
+    assert_answers(name, then["probabilities"])
+    command("eval", name, "--data=photos", "--output=again")
+    assert read_results(more / "again")["top1"] == pytest.approx(then["top1"])
+    command("train", *then["command"], f"--workdir={name}")
+    resumed = [loss for step, loss in losses(more / name) if step > then["step"]]
+    assert len(resumed) == len(then["losses_after_resuming"])
+    # Rounding differs among processors, and training amplifies it.
+    assert_allclose(resumed[:3], then["losses_after_resuming"][:3], rtol=2e-3)
+
+
+def test_an_export_needs_only_its_own_copy_of_the_fusion(more):
+    (more / "mine.py").unlink()
+    assert_answers("fusion_export", MORE["fusion"]["probabilities"])
 
 
 def test_the_run_evaluates_compares_and_resumes(stored, command):
