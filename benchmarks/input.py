@@ -11,12 +11,12 @@ import jax
 import numpy as np
 from PIL import Image
 
+from chrf_jax.backbones import BACKBONES
 from chrf_jax.config import preset
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import Pipeline
 from chrf_jax.data.sources import open_dataset
-from chrf_jax.models import colour
-from chrf_jax.models.backbones import BACKBONES
+from chrf_jax.layers import colour
 from chrf_jax.training import build
 
 BATCH = 8

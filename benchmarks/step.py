@@ -22,11 +22,11 @@ from jax.sharding import Mesh
 
 sys.path.insert(0, str(pathlib.Path(__file__).parents[1]))  # so that it runs uninstalled
 
-from chrf_jax import allocator  # noqa: E402
-from chrf_jax.models.acnet.method import Acnet  # noqa: E402
-from chrf_jax.models.backbones import BACKBONES  # noqa: E402
-from chrf_jax.models.chrf.method import Chrf  # noqa: E402
-from chrf_jax.models.method import Method  # noqa: E402
+from chrf_jax.backbones import BACKBONES  # noqa: E402
+from chrf_jax.base import allocator  # noqa: E402
+from chrf_jax.methods.acnet.method import Acnet  # noqa: E402
+from chrf_jax.methods.chrf.method import Chrf  # noqa: E402
+from chrf_jax.methods.method import Method  # noqa: E402
 from chrf_jax.training import step as steps  # noqa: E402
 from chrf_jax.training.optimizer import Phase  # noqa: E402
 

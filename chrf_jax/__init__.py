@@ -7,7 +7,7 @@ The public interface is `load`, the model that it gives, `UserError`, the functi
 import os
 from typing import TYPE_CHECKING
 
-from chrf_jax.errors import UserError
+from chrf_jax.base.errors import UserError
 
 if TYPE_CHECKING:
     from chrf_jax.model import Model

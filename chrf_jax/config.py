@@ -15,8 +15,8 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from chrf_jax import files
-from chrf_jax.errors import UserError, some
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, some
 
 _PACKAGE = pathlib.Path(__file__).parent
 # The wheel holds the presets inside the package, and a checkout beside it.

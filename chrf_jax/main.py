@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from chrf_jax import allocator
-from chrf_jax.errors import UserError
+from chrf_jax.base import allocator
+from chrf_jax.base.errors import UserError
 
 OVERRIDES = "Any setting is a flag too, such as --config.train.batch_size=16: see docs/settings.md."
 

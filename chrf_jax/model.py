@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from chrf_jax import files, runs
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.data import images
-from chrf_jax.errors import UserError
 from chrf_jax.evaluation import calibration, decoding
-from chrf_jax.models.method import Prediction
-from chrf_jax.training import devices, trained
+from chrf_jax.inference import devices, trained
+from chrf_jax.methods.method import Prediction
+from chrf_jax.runs import folder as runs
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.config import METHOD_KEYS, PHASE_KEYS, flatten
-from chrf_jax.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -73,7 +73,8 @@ def abstract_step():
     """Gives the training step of a recipe's last phase, and its arguments as shapes."""
     import jax
 
-    from chrf_jax.training import build, devices, step
+    from chrf_jax.inference import devices
+    from chrf_jax.training import build, step
 
     def make(config, taxonomy, mesh=None):
         method, phase = build.method(config, taxonomy), build.phases(config)[-1]

@@ -9,7 +9,7 @@ from PIL import Image
 from chrf_jax import recipe
 from chrf_jax.config import preset
 from chrf_jax.data import splits
-from chrf_jax.runs import Run
+from chrf_jax.runs.folder import Run
 
 
 def write_photos(root, paths):

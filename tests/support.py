@@ -131,7 +131,7 @@ def losses(run):
 def variables_of(run):
     import jax
 
-    from chrf_jax.runs import Run
-    from chrf_jax.training import trained
+    from chrf_jax.inference import trained
+    from chrf_jax.runs.folder import Run
 
     return jax.device_get(trained.restore(Run.open(run)).variables)

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Iterator
 
-from chrf_jax import tables
-from chrf_jax.evaluation.comparison import Group, compare
-from chrf_jax.runs import Run
+from chrf_jax.base import tables
+from chrf_jax.runs.folder import Run
+from chrf_jax.studies.comparison import Group, compare
 
 LEGEND = (
     "Top-1 in percent: the mean over seeds ± their standard deviation. A difference is paired by "

@@ -3,13 +3,14 @@
 import argparse
 import logging
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.commands import runtime
 from chrf_jax.data import sources, splits
-from chrf_jax.errors import UserError
 from chrf_jax.evaluation import calibration, decoding, results
-from chrf_jax.runs import Run
-from chrf_jax.training import build, devices, trained
+from chrf_jax.inference import devices, trained
+from chrf_jax.runs.folder import Run
+from chrf_jax.training import build
 
 log = logging.getLogger(__name__)
 

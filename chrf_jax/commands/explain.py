@@ -3,15 +3,15 @@
 import argparse
 import logging
 
+from chrf_jax.base.errors import UserError
 from chrf_jax.commands import runtime
-from chrf_jax.errors import UserError
 from chrf_jax.explain import findings, material
 from chrf_jax.explain.gaze import Screen
 from chrf_jax.explain.material import Material
 from chrf_jax.explain.observer import Observer
 from chrf_jax.explain.output import REPORT, Output
 from chrf_jax.explain.study import Study
-from chrf_jax.runs import Run
+from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 

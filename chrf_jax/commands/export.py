@@ -3,10 +3,10 @@
 import argparse
 import logging
 
-from chrf_jax import files
+from chrf_jax.base import files
 from chrf_jax.commands import runtime
-from chrf_jax.runs import Run
-from chrf_jax.training import trained
+from chrf_jax.inference import trained
+from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 

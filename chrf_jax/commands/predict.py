@@ -8,13 +8,13 @@ from typing import Any
 
 from PIL import Image
 
-from chrf_jax import files, tables
+from chrf_jax.base import files, tables
+from chrf_jax.base.errors import UserError
 from chrf_jax.commands import runtime
 from chrf_jax.data import images, listing
-from chrf_jax.errors import UserError
+from chrf_jax.inference import devices
 from chrf_jax.model import BATCH_SIZE, Model
-from chrf_jax.runs import Run
-from chrf_jax.training import devices
+from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 

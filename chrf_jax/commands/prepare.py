@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from chrf_jax import files
+from chrf_jax.base import files
 from chrf_jax.commands import settings
 from chrf_jax.data import prepared, sources
 from chrf_jax.data.photo_table import Columns

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import jax
 
-from chrf_jax.errors import UserError
-from chrf_jax.training import devices
+from chrf_jax.base.errors import UserError
+from chrf_jax.inference import devices
 
 
 def join_hosts(flags: argparse.Namespace) -> None:

@@ -4,11 +4,15 @@ import argparse
 import contextlib
 import logging
 
-from chrf_jax import files, recipe, runs
+from chrf_jax import recipe
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.commands import runtime, settings
-from chrf_jax.errors import UserError
 from chrf_jax.evaluation import results
-from chrf_jax.training import checkpoints, devices, loop
+from chrf_jax.inference import devices
+from chrf_jax.runs import checkpoints
+from chrf_jax.runs import folder as runs
+from chrf_jax.training import loop
 from chrf_jax.training.plan import Plan, make_plan
 
 log = logging.getLogger(__name__)

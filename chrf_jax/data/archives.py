@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeVar
 from etils import epath
 from tqdm import tqdm
 
-from chrf_jax import files
-from chrf_jax.errors import UserError
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from etils import epath
 from tqdm import tqdm
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.progress import image_bar
 from chrf_jax.data import images, prepared
 from chrf_jax.data.dataset import Dataset, ImageFile, Record
-from chrf_jax.errors import UserError, some
-from chrf_jax.progress import image_bar
 
 CHUNK = 16  # photos a task: a task for each would cost more than a small photo does
 NAMED_IN_MESSAGE = 10

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from chrf_jax.taxonomy import Names, Taxonomy
+from chrf_jax.base.taxonomy import Names, Taxonomy
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

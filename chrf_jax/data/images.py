@@ -6,8 +6,8 @@ import io
 import numpy as np
 from PIL import ExifTags, Image
 
+from chrf_jax.base.errors import UserError
 from chrf_jax.data.dataset import ImageFile, Record
-from chrf_jax.errors import UserError
 
 MAX_PIXELS = 250_000_000
 KEPT_SIDE = 1024  # a large photo is halved for as long as its shorter side keeps this many pixels

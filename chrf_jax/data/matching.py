@@ -4,9 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.taxonomy import Names, Taxonomy
 from chrf_jax.data.dataset import Dataset
-from chrf_jax.errors import UserError, some
-from chrf_jax.taxonomy import Names, Taxonomy
 
 
 def short(path: Names) -> Names:

@@ -7,14 +7,14 @@ from unicodedata import normalize
 
 from etils import epath
 
-from chrf_jax import tables
+from chrf_jax.base import tables
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.tables import Table
+from chrf_jax.base.taxonomy import Names, Taxonomy, completed, tidy
 from chrf_jax.data import listing, photo_table
 from chrf_jax.data.dataset import SPLITS, Dataset, Record
 from chrf_jax.data.matching import by_name, shown
 from chrf_jax.data.photo_table import Columns, Photo
-from chrf_jax.errors import UserError, some
-from chrf_jax.tables import Table
-from chrf_jax.taxonomy import Names, Taxonomy, completed, tidy
 
 log = logging.getLogger(__name__)
 

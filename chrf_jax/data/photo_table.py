@@ -10,12 +10,12 @@ from unicodedata import normalize
 from etils import epath
 from ml_collections import ConfigDict
 
-from chrf_jax import files, tables
+from chrf_jax.base import files, tables
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.tables import Table
+from chrf_jax.base.taxonomy import MAX_LEVELS, Names, names_in_row
 from chrf_jax.data import listing
 from chrf_jax.data.dataset import SPLITS
-from chrf_jax.errors import UserError, some
-from chrf_jax.tables import Table
-from chrf_jax.taxonomy import MAX_LEVELS, Names, names_in_row
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.progress import image_bar
+from chrf_jax.base.taxonomy import Taxonomy, tidy
 from chrf_jax.data.dataset import SPLITS, Dataset, Record
-from chrf_jax.errors import UserError, some
-from chrf_jax.progress import image_bar
-from chrf_jax.taxonomy import Taxonomy, tidy
 
 log = logging.getLogger(__name__)
 

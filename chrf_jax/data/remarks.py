@@ -4,10 +4,10 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from chrf_jax.base.errors import some
+from chrf_jax.base.taxonomy import Names, Taxonomy
 from chrf_jax.data.dataset import Dataset
 from chrf_jax.data.matching import agree, shown
-from chrf_jax.errors import some
-from chrf_jax.taxonomy import Names, Taxonomy
 
 log = logging.getLogger(__name__)
 

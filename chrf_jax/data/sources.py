@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from chrf_jax import files, tables
+from chrf_jax.base import files, tables
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.taxonomy import Names, Taxonomy, completed
 from chrf_jax.data import archives, checks, drawn, listing, matching, own, prepared
 from chrf_jax.data.benchmarks import BENCHMARKS
 from chrf_jax.data.dataset import Dataset
 from chrf_jax.data.photo_table import Columns
-from chrf_jax.errors import UserError, some
-from chrf_jax.taxonomy import Names, Taxonomy, completed
 
 log = logging.getLogger(__name__)
 

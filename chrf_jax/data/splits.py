@@ -4,12 +4,12 @@ import logging
 
 from ml_collections import ConfigDict
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, some
 from chrf_jax.data import matching, remarks, sources
 from chrf_jax.data.dataset import Dataset
 from chrf_jax.data.photo_table import Columns
-from chrf_jax.errors import UserError, some
-from chrf_jax.runs import Run
+from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import decoding
 from chrf_jax.evaluation.decoding import Ranking
-from chrf_jax.models.method import Prediction
+from chrf_jax.methods.method import Prediction
 
 TOP_K = 5
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from chrf_jax.models.method import Method, Prediction
+from chrf_jax.methods.method import Method, Prediction
 
 log = logging.getLogger(__name__)
 

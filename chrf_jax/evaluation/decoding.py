@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chrf_jax.errors import UserError
+from chrf_jax.base.errors import UserError
 
 
 class Ranking(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from chrf_jax import files, tables
+from chrf_jax.base import files, tables
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import metrics
 from chrf_jax.evaluation.answers import Answers
-from chrf_jax.taxonomy import Taxonomy
 
 Results = dict[str, Any]
 

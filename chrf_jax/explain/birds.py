@@ -9,9 +9,9 @@ from typing import Any
 
 from etils import epath
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.data.dataset import Record
-from chrf_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from chrf_jax import files
-from chrf_jax.errors import UserError
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.explain.markup import Markup, tag
-from chrf_jax.runs import Run
+from chrf_jax.runs.folder import Run
 
 TITLES = {
     "loss": "Loss",

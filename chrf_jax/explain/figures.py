@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.explain.gaze import Fixations
 from chrf_jax.explain.geometry import Box, View, fitted
 from chrf_jax.explain.observer import Sight
-from chrf_jax.taxonomy import Taxonomy
 
 SIDE, SMALL_SIDE = 240, 116  # of a tile, in pixels
 # From nothing to the peak: red, green, blue, and how much the colour hides of the photo.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from chrf_jax import tables
+from chrf_jax.base import tables
 
 Measured = dict[str, Any]
 Table = list[list[str]]

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from chrf_jax import tables
-from chrf_jax.errors import UserError, some
+from chrf_jax.base import tables
+from chrf_jax.base.errors import UserError, some
 from chrf_jax.explain.geometry import Size, gaussians
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chrf_jax.models.backbones import Backbone, ResNet
+from chrf_jax.backbones import Backbone, ResNet
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, from 0 to 1
 Size = tuple[int, int]  # width and height

@@ -4,14 +4,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
-from chrf_jax import files
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.data import images, matching, sources, splits
 from chrf_jax.data.dataset import Dataset, Record
-from chrf_jax.errors import UserError
 from chrf_jax.explain import gaze
 from chrf_jax.explain.birds import Birds
 from chrf_jax.explain.gaze import Gaze, Screen
-from chrf_jax.runs import Run
+from chrf_jax.runs.folder import Run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import metrics
 from chrf_jax.evaluation.answers import Answers
-from chrf_jax.taxonomy import Taxonomy
 
 
 class Branch(NamedTuple):

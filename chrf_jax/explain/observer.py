@@ -14,9 +14,9 @@ from chrf_jax.data import images
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation.answers import Answers
 from chrf_jax.explain.geometry import Box, Grid, Size, View, fitted
-from chrf_jax.models.method import Maps
-from chrf_jax.runs import Run
-from chrf_jax.training import devices, trained
+from chrf_jax.inference import devices, trained
+from chrf_jax.methods.method import Maps
+from chrf_jax.runs.folder import Run
 
 BATCH_SIZE = 8  # small, because Grad-CAM keeps gradients
 

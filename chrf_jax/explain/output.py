@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from etils import epath
 
-from chrf_jax import files
-from chrf_jax.errors import UserError
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.explain import report, sheets
 from chrf_jax.explain.figures import Figure
 from chrf_jax.explain.findings import Measured

@@ -5,13 +5,13 @@ import importlib.resources
 import io
 from collections.abc import Iterator, Mapping, Sequence
 
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation.answers import Answers
 from chrf_jax.explain import curves, findings, mistakes
 from chrf_jax.explain.figures import Figure, Row, Tile, Tree
 from chrf_jax.explain.findings import Measured
 from chrf_jax.explain.markup import Content, Markup, table, tag
 from chrf_jax.explain.study import Study
-from chrf_jax.taxonomy import Taxonomy
 
 PAIRS_A_LEVEL = 10
 COLOURS = "Yellow is a map's own peak, and dark blue is nothing. The model never saw a grey margin."

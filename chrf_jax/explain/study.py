@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chrf_jax.base.progress import image_bar
 from chrf_jax.data import images
 from chrf_jax.evaluation import results
 from chrf_jax.explain import figures, mistakes
@@ -10,7 +11,6 @@ from chrf_jax.explain.figures import Figure, Guess
 from chrf_jax.explain.material import Material
 from chrf_jax.explain.observer import Observer
 from chrf_jax.explain.survey import Survey
-from chrf_jax.progress import image_bar
 
 
 class Study:

@@ -8,16 +8,16 @@ import flax.linen as nn
 import jax
 from ml_collections import ConfigDict
 
-from chrf_jax import files
+from chrf_jax.backbones import BACKBONES
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.data.images import Preparation
-from chrf_jax.errors import UserError, some
-from chrf_jax.models.acnet.method import Acnet
-from chrf_jax.models.backbones import BACKBONES
-from chrf_jax.models.chrf.cof import OrthogonalFusion
-from chrf_jax.models.chrf.method import Chrf
-from chrf_jax.models.method import Method
+from chrf_jax.methods.acnet.method import Acnet
+from chrf_jax.methods.chrf.cof import OrthogonalFusion
+from chrf_jax.methods.chrf.method import Chrf
+from chrf_jax.methods.method import Method
 from chrf_jax.recipe import phase_names
-from chrf_jax.taxonomy import Taxonomy
 from chrf_jax.training.optimizer import Phase
 
 FUSIONS = {"orthogonal": OrthogonalFusion, "none": None}

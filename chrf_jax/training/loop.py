@@ -9,18 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from chrf_jax import allocator
+from chrf_jax.backbones import weights
+from chrf_jax.base import allocator
+from chrf_jax.base.progress import image_bar
 from chrf_jax.data.pipeline import Loader, Pipeline
 from chrf_jax.evaluation import calibration, metrics
 from chrf_jax.evaluation.answers import Answers
-from chrf_jax.models.method import Variables
-from chrf_jax.progress import image_bar
-from chrf_jax.training import build, checkpoints, devices, signals, weights
+from chrf_jax.inference import devices
+from chrf_jax.inference.predictor import Predictor
+from chrf_jax.methods.method import Variables
+from chrf_jax.runs import checkpoints
+from chrf_jax.training import build, signals
 from chrf_jax.training.meter import Meter
 from chrf_jax.training.metrics_log import MetricsLog
 from chrf_jax.training.optimizer import Phase
 from chrf_jax.training.plan import Plan
-from chrf_jax.training.predictor import Predictor
 from chrf_jax.training.step import State, make_train_step, replicated, trainable
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import jax
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from chrf_jax.errors import UserError, gigabytes
-from chrf_jax.models.method import Method
-from chrf_jax.training import weights
+from chrf_jax.backbones import weights
+from chrf_jax.base.errors import UserError, gigabytes
+from chrf_jax.methods.method import Method
 
 COPIES = 3  # of a parameter that learns: itself, its gradient and its momentum
 ADVISED_SHARE = 0.5  # of the memory, which leaves the rest for activations

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jax
 
-from chrf_jax.errors import UserError
+from chrf_jax.base.errors import UserError
 
 
 class Meter:

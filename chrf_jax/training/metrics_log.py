@@ -8,8 +8,8 @@ import time
 from etils import epath
 from tensorboardX import SummaryWriter
 
-from chrf_jax import files
-from chrf_jax.errors import UserError
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 
 log = logging.getLogger(__name__)
 

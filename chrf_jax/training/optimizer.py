@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from chrf_jax.models.method import is_backbone
+from chrf_jax.methods.method import is_backbone
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,15 +9,20 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from chrf_jax import files, recipe, runs
+from chrf_jax import recipe
+from chrf_jax.backbones import weights
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
 from chrf_jax.config import preset
 from chrf_jax.data import sources, splits
 from chrf_jax.data.dataset import Dataset, Record
-from chrf_jax.errors import UserError
 from chrf_jax.evaluation import published
-from chrf_jax.models.method import Method, Variables
-from chrf_jax.runs import Run
-from chrf_jax.training import build, checkpoints, devices, memory, weights
+from chrf_jax.inference import devices
+from chrf_jax.methods.method import Method, Variables
+from chrf_jax.runs import checkpoints
+from chrf_jax.runs import folder as runs
+from chrf_jax.runs.folder import Run
+from chrf_jax.training import build, memory
 from chrf_jax.training.optimizer import Phase
 
 log = logging.getLogger(__name__)

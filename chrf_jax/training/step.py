@@ -7,8 +7,8 @@ import optax
 from jax import Array
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from chrf_jax.models import colour
-from chrf_jax.models.method import Method, Prediction, Variables
+from chrf_jax.layers import colour
+from chrf_jax.methods.method import Method, Prediction, Variables
 from chrf_jax.training.optimizer import Phase
 
 # By default XLA's CPU compiler merges recomputation away, and orders work for many cores at once.

@@ -1,0 +1,113 @@
+"""Paths, local or gs://, and writes that are never seen half done."""
+
+import contextlib
+import functools
+import logging
+import os
+import pathlib
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+
+from etils import epath
+from filelock import FileLock
+
+from chrf_jax.base.errors import UserError
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    """Every path that a user gives comes through here, so a bucket's faults show at once."""
+    if not is_remote(path):
+        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+    if not (bucket := re.match(r"gs://[^/]+", os.fspath(path))):
+        raise UserError(f"{path} is neither a local path nor of the form gs://BUCKET/NAME.")
+    _check_bucket(bucket[0])
+    return epath.Path(path)
+
+
+@functools.cache
+def _check_bucket(bucket: str) -> None:
+    import gcsfs  # slow to import
+
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs a traceback, then raises
+    with _bucket_access(f"read {bucket}"):
+        try:
+            gcsfs.GCSFileSystem().ls(bucket, max_results=1)
+        except FileNotFoundError:
+            raise UserError(f"There is no bucket {bucket}. Check its name, or create it.") from None
+
+
+@contextlib.contextmanager
+def _bucket_access(action: str) -> Iterator[None]:
+    from gcsfs.retry import HttpError
+
+    try:
+        yield
+    except (OSError, ValueError, HttpError) as error:
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        raise UserError(
+            f"Cannot {action}: {cause}.\nCheck the network, `gcloud auth application-default "
+            "login`, and that the account has the role Storage Object User."
+        ) from None
+
+
+def read_text(path: epath.Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: epath.Path, content: bytes) -> None:
+    if is_remote(path):  # an object appears whole or not at all
+        with _bucket_access(f"write {path}"):
+            path.write_bytes(content)
+        return
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # writers may race
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def empty_output(path: epath.PathLike) -> epath.Path:
+    """A folder that need not exist, and in which nothing can be overwritten."""
+    folder = absolute(path)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder. Remove it, or choose another --output.")
+    return folder
+
+
+def cache_folder() -> pathlib.Path:
+    return pathlib.Path(absolute(os.environ.get("CHRF_CACHE") or "~/.cache/chrf_jax"))
+
+
+def cached(name: str, fill: Callable[[pathlib.Path], None]) -> epath.Path:
+    """A folder in the cache, filled once, by one process."""
+    folder = cache_folder() / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            partial = pathlib.Path(f"{folder}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            try:
+                fill(partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return epath.Path(folder)

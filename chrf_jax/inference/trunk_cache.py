@@ -1,0 +1,90 @@
+"""A frozen trunk's output for each photo, computed once and kept on disk.
+
+A folder is named by all that decides the output but the photo, and a file by the photo's content.
+"""
+
+import contextlib
+import hashlib
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from etils import epath
+
+from chrf_jax.backbones import Stages
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError, gigabytes
+from chrf_jax.base.progress import image_bar
+from chrf_jax.data.dataset import Record
+from chrf_jax.data.images import Preparation
+from chrf_jax.data.pipeline import Pipeline
+from chrf_jax.methods.method import Method, Variables
+
+log = logging.getLogger(__name__)
+
+VERSION = 1  # raise it when a backbone or the decoding of photos computes something else
+STORED = np.dtype("<f2")
+
+
+class TrunkCache:
+    def __init__(self, method: Method, preparation: Preparation, variables: Variables) -> None:
+        trunk = Stages(method.backbone, stop=method.trunk_stages)
+        own = {kind: parts["trunk"] for kind, parts in variables.items() if "trunk" in parts}
+        self._variables, self._preparation = jax.device_get(own), preparation
+
+        def compute(variables: Variables, images: jax.Array) -> jax.Array:
+            images = method.backbone.normalize(images).astype(method.dtype)
+            return jax.numpy.asarray(trunk.apply(variables, images, False), STORED)
+
+        self._compute = jax.jit(compute)
+        # A small batch stays within a CPU's caches.
+        self._batch_size = 4 if jax.default_backend() == "cpu" else 64
+        side = preparation.size
+        images = jax.ShapeDtypeStruct((self._batch_size, side, side, 3), np.uint8)
+        self._shape = self._compute.eval_shape(self._variables, images).shape[1:]
+        self._file_size = STORED.itemsize * int(np.prod(self._shape))
+
+        recipe = VERSION, method.backbone, method.trunk_stages, method.dtype, preparation
+        key = hashlib.sha256(repr(recipe).encode())
+        for weights in jax.tree.leaves(self._variables):
+            key.update(weights.tobytes())
+        self._folder = epath.Path(files.cache_folder(), "trunk", key.hexdigest()[:32])
+
+    def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
+        return np.fromfile(self._folder / record.digest, STORED).reshape(self._shape)
+
+    def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
+        """Each host computes what it lacks, since a shuffle can hand it any photo."""
+        missing = list({r.digest: r for r in records if not self._holds(r)}.values())
+        if not missing:
+            return
+        self._announce(len(missing))
+        variables, size = jax.device_put(self._variables, jax.local_devices()[0]), self._batch_size
+        batches = Pipeline(missing, self._preparation, size, threads).evaluation()
+        with contextlib.closing(batches), image_bar("Running the trunk", len(missing)) as bar:
+            for start, (images, _) in zip(range(0, len(missing), size), batches, strict=True):
+                outputs = np.asarray(self._compute(variables, images))
+                for record, output in zip(missing[start : start + size], outputs, strict=False):
+                    files.write_bytes(self._folder / record.digest, output.tobytes())
+                    bar.update()
+                if stop():
+                    return
+
+    def _holds(self, record: Record) -> bool:
+        file = self._folder / record.digest
+        return file.exists() and file.stat().length == self._file_size
+
+    def _announce(self, photos: int) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        needed, free = photos * self._file_size, shutil.disk_usage(self._folder).free
+        claim = (
+            f"The trunk's output for {photos} photos takes {gigabytes(needed)} in {self._folder}"
+        )
+        if needed > free:
+            raise UserError(
+                f"{claim}, but {gigabytes(free)} is free.\n"
+                "Make room, point CHRF_CACHE at a larger disk, or lower --config.data.image_size."
+            )
+        log.info("%s. Later runs reuse it.", claim)

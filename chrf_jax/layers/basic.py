@@ -1,0 +1,86 @@
+"""Layers and small functions that every network shares.
+
+A layer multiplies in the dtype of its input, so casting the image sets a whole network's
+precision. Parameters, statistics, norms and roots are at least float32.
+"""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chrf_jax.layers.convolution import convolve
+
+Initializer = jax.nn.initializers.Initializer
+
+# Flax's default is √3 wider than PyTorch's, which is uniform in ±1/√fan_in.
+torch_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+he_normal = nn.initializers.variance_scaling(2, "fan_out", "normal")
+
+
+def widen(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def unit_length(x: Array, axis: int | tuple[int, ...] = -1) -> Array:
+    # Flooring the square, not the norm, keeps the gradient finite at zero.
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis, keepdims=True), 1e-24))
+
+
+def signed_root(x: Array) -> Array:
+    return jnp.sign(x) * jnp.sqrt(jnp.abs(x) + 1e-6)
+
+
+def known_mean(values: Array, labels: Array) -> Array:
+    """Averages over the batch; an image whose label is −1 counts as zero."""
+    return jnp.where(labels >= 0, values, 0).mean()
+
+
+class Conv(nn.Module):
+    """A square convolution, padded symmetrically as in PyTorch."""
+
+    features: int
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    use_bias: bool = False
+    kernel_init: Initializer = he_normal
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        y = convolve(x, kernel.astype(x.dtype), self.stride, self.dilation)
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, self.features, jnp.float32)
+            y += bias.astype(x.dtype)
+        return y
+
+
+class Classifier(nn.Module):
+    """A linear map that multiplies in `dtype` and sums in float32."""
+
+    classes: int
+    dtype: str
+    use_bias: bool = False
+    kernel_init: Initializer = torch_uniform
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.classes), jnp.float32)
+        factors = x.astype(self.dtype), kernel.astype(self.dtype)
+        logits = jnp.dot(*factors, preferred_element_type=x.dtype)
+        if self.use_bias:
+            logits += self.param("bias", nn.initializers.zeros, self.classes, jnp.float32)
+        return logits
+
+
+@functools.cache
+def repeated(layer: type[nn.Module], remat: bool) -> type[nn.Module]:
+    """Wraps a layer, called as `(x, train)`, so that its like copies are traced only once.
+
+    With `remat` it recomputes its inside on the way back instead of keeping it.
+    """
+    return nn.jit(nn.remat(layer, static_argnums=(2,)) if remat else layer, static_argnums=(2,))

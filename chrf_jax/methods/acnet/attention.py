@@ -1,0 +1,51 @@
+"""The attention transformer (Figure 3)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from chrf_jax.layers.basic import widen
+from chrf_jax.layers.batch_norm import BatchNorm
+from chrf_jax.methods.acnet.layers import ConvNorm, Dense
+
+
+class Aspp(nn.Module):
+    """Dilated convolutions side by side, each half as wide as the input, then fused."""
+
+    rates: tuple[int, ...]
+    relu: bool
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        width = x.shape[-1]
+        scales = [
+            ConvNorm(max(width // 2, 1), self.relu, 3, rate, name=f"scale{index}")(x, train)
+            for index, rate in enumerate(self.rates)
+        ]
+        return ConvNorm(width, self.relu, name="fuse")(jnp.concatenate(scales, -1), train)
+
+
+class ChannelAttention(nn.Module):
+    reduction: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        width = x.shape[-1]
+        pooled = widen(BatchNorm(name="norm")(x, train)).mean((1, 2), keepdims=True)
+        hidden = nn.relu(Dense(max(width // self.reduction, 1), name="squeeze")(pooled))
+        return x * nn.sigmoid(Dense(width, name="expand")(hidden)).astype(x.dtype)
+
+
+class AttentionTransformer(nn.Module):
+    aspp_rates: tuple[int, ...]  # empty: one plain convolution instead
+    relu: bool
+    attention: bool
+    reduction: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        if self.aspp_rates:
+            x = Aspp(self.aspp_rates, self.relu, name="aspp")(x, train)
+        else:
+            x = ConvNorm(x.shape[-1], self.relu, 3, name="plain")(x, train)
+        return ChannelAttention(self.reduction, name="attention")(x, train) if self.attention else x

@@ -1,0 +1,58 @@
+"""Region feature mining for features that cannot adapt, after VLAD (Jégou et al. 2010).
+
+This is not in the paper. Trained branches learn to put what tells classes apart into their
+features' means. Frozen features mostly say which part a position shows, and the classes differ in
+the small rest. So here regions compete for positions, and each keeps its distance from its usual
+look.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chrf_jax.layers.basic import unit_length, widen
+
+SHARPNESS = 20.0  # multiplies cosines
+UPDATE_WEIGHT = 0.1
+AREA_POWER = 0.75  # between the sum over a region, which favours large ones, and the noisy mean
+
+
+class ClusteredRegions(nn.Module):
+    regions: int
+
+    @nn.compact
+    def __call__(self, features: Array, train: bool) -> tuple[Array, Array]:
+        """features: [batch, H, W, C]. Gives masks [batch, H, W, M] and regions [batch, M, C]."""
+        batch, height, width, channels = features.shape
+        x = widen(features).reshape(batch, -1, channels)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
+        parts = self.variable(
+            "batch_stats",
+            "parts",
+            lambda: jax.random.normal(self.make_rng("params"), (self.regions, channels)) / channels,
+        )
+        x -= mean.value
+        direction = unit_length(x)
+        shares = nn.softmax(SHARPNESS * direction @ unit_length(parts.value).T)
+        relevance = nn.Dense(1, kernel_init=nn.initializers.zeros, name="relevance")(direction)
+        masks = shares * nn.sigmoid(relevance)
+
+        area = masks.sum(1)[..., None]
+        residuals = jnp.einsum("npm,npc->nmc", masks, x) - area * parts.value
+        if train and not self.is_initializing():  # a step of k-means
+            mean.value += UPDATE_WEIGHT * x.mean((0, 1))
+            parts.value += UPDATE_WEIGHT * residuals.sum(0) / (area.sum(0) + 1)
+        regions = unit_length(residuals / (area + 1) ** AREA_POWER, (1, 2))
+        return masks.reshape(batch, height, width, -1), regions
+
+    @nn.nowrap
+    def evidence(self, features: Array, masks: Array, weights: Array) -> Array:
+        """What each position adds, through each region, to a score with `weights` [batch, M, C].
+
+        The masks share out the whole image, so alone they do not show what matters in it.
+        """
+        kept = self.variables["batch_stats"]
+        usual = jnp.sum((kept["mean"] + kept["parts"]) * weights, -1)[:, None, None]
+        gains = jnp.einsum("nhwc,nmc->nhwm", widen(features), weights) - usual
+        return masks * gains / (masks.sum((1, 2), keepdims=True) + 1) ** AREA_POWER

@@ -1,0 +1,28 @@
+"""Region feature mining."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from chrf_jax.layers.basic import Conv, signed_root, torch_uniform, unit_length, widen
+from chrf_jax.layers.batch_norm import BatchNorm
+
+
+class RegionFeatureMining(nn.Module):
+    regions: int
+
+    @nn.compact
+    def __call__(self, features: Array, train: bool) -> tuple[Array, Array]:
+        """features: [batch, H, W, C]. Gives masks [batch, H, W, M] and regions [batch, M, C]."""
+        similarity = widen(
+            Conv(self.regions, kernel_init=torch_uniform, name="prototypes")(features)
+        )
+        masks = nn.relu(BatchNorm(epsilon=1e-3, name="norm")(similarity, train))
+        sums = jnp.einsum(
+            "nhwm,nhwc->nmc",
+            masks.astype(features.dtype),
+            features,
+            preferred_element_type=masks.dtype,
+        )
+        regions = sums / (masks.shape[1] * masks.shape[2])  # Eq. 4
+        return masks, unit_length(signed_root(regions), (1, 2))

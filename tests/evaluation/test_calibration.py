@@ -1,0 +1,67 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+
+from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.evaluation import calibration, decoding, metrics
+from chrf_jax.methods.method import Prediction
+
+TREE = Taxonomy(("all", "kind", "sort"), tuple(("x", kind, n) for kind in "ab" for n in "012"))
+METHOD = SimpleNamespace(ancestors=TREE.ancestors, main_output="main")
+
+
+def prediction(logits):
+    paths = log_softmax(logits, 1)
+    kinds = np.log(np.exp(paths).reshape(-1, 2, 3).sum(2))
+    return Prediction({"main": [np.zeros((len(paths), 1)), kinds, paths]}, paths, paths, {})
+
+
+def drawn(seed, count):
+    """True log-probabilities, and labels that are drawn from them."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(0, 3, (count, 6))
+    finest = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    return logits, np.array(TREE.ancestors).T[finest]
+
+
+@pytest.mark.parametrize("seed, sharpening", [(0, 0.3), (1, 1), (2, 4)])
+def test_the_fit_undoes_a_known_sharpening(seed, sharpening):
+    logits, labels = drawn(seed, 4000)
+    labels[::3, 2] = -1
+    batches = [prediction(sharpening * part) for part in np.array_split(logits, 7)]
+    fitted = calibration.fit(batches, labels, METHOD)
+    assert_allclose([fitted.tree, fitted.levels[2]], sharpening, rtol=0.08)
+    assert (fitted.photos, fitted.levels[0]) == (4000, 1)
+
+    logits, labels = drawn(seed + 10, 4000)
+    paths = fitted.apply(prediction(sharpening * logits), "main").paths
+    sure = metrics.sure_answers(decoding.along_tree(paths, TREE.ancestors, 1), labels, TREE, 0.9)
+    for level in "kind", "sort":
+        assert_allclose(
+            sure["levels"][level]["right"], sure["levels"][level]["probability"], atol=2
+        )
+
+
+def test_a_few_right_answers_do_not_make_it_certain():
+    labels, right = np.array(TREE.ancestors).T, prediction(9 * np.eye(6))
+    best = np.exp(calibration.fit([right], labels, METHOD).apply(right, "main").paths).max(1)
+    assert_allclose(best, 7 / 8 + 1 / 48, atol=0.01)
+
+
+def test_sure_answers_by_hand():
+    paths = np.log(
+        [
+            [0.95, 0.01, 0.01, 0.01, 0.01, 0.01],  # the sort, rightly
+            [0.92, 0.04, 0.01, 0.01, 0.01, 0.01],  # the sort, wrongly
+            [0.5, 0.46, 0.01, 0.01, 0.01, 0.01],  # the kind, rightly
+            [0.3, 0.1, 0.1, 0.2, 0.2, 0.1],  # only the root
+        ]
+    )
+    labels = np.array([[0, 0, 0], [0, 0, 1], [0, 0, 1], [0, 1, 4]])
+    sure = metrics.sure_answers(decoding.along_tree(paths, TREE.ancestors, 1), labels, TREE, 0.9)
+    figures = [list(level.values()) for level in sure["levels"].values()]
+    assert_allclose(figures, [[25, 100, 100], [25, 100, 97], [50, 50, 93.5]])
+    assert (sure["share"], sure["right"]) == (100, 75)

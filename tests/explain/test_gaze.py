@@ -1,0 +1,118 @@
+"""Tables of made-up fixations, and scores whose answers are known."""
+
+import numpy as np
+import pytest
+from etils import epath
+from numpy.testing import assert_allclose
+from scipy import stats
+from test_explain_measures import LEVELS, mean, patch, sight
+
+from chrf_jax.base.errors import UserError
+from chrf_jax.explain import gaze, measures
+from chrf_jax.explain.birds import Birds
+from chrf_jax.explain.survey import Survey
+
+HEADER = "img_id,times,x,y,hierarchy,label\n"
+TABLE = HEADER + "7,0.1,640.5,360,coarse,3\n7,0.2,1000,200,fine,4\nb.jpg,0.1,5,6,fine,4\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def call(text, placement="fit", name="gaze.csv"):
+        (tmp_path / name).write_text(text, "utf-8")
+        screen = gaze.Screen.parse("1280x720", placement)
+        return gaze.read(epath.Path(tmp_path / name), screen, LEVELS, {"a", "b.jpg"}, {7: "a"})
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        TABLE.replace(",", ";").replace("640.5", "640,5"),
+        "Session 1\n\n" + TABLE.replace("img_id", "Img ID").replace("fine", "Fine "),
+        TABLE.replace("7,", "7.0,") + HEADER,
+        "".join(f"{n or ''},{line}\n" for n, line in enumerate(TABLE.splitlines())),
+        TABLE + "7,0.3,,,fine,4\n7,0.3,NaN,nan,fine,4\n8,0.1,1,2,fine,4\n7,0.1,1,2,genus,4\n",
+    ],
+    ids=["clean", "windows", "decimal comma", "typed", "joined", "pandas", "rows of no use"],
+)
+def test_tables_as_people_save_them(read, text):
+    points = {photo: [xy.tolist() for xy in levels] for photo, levels in read(text).points.items()}
+    assert points == {"a": [[[640.5, 360]], [[1000, 200]]], "b.jpg": [[], [[5, 6]]]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE.replace("hierarchy", "level"), "no column 'hierarchy'"),
+        (TABLE.replace("1000", '"1,000"'), "line 3: 1,000 could be in thousands"),
+        (TABLE.replace("1000", "1.000").replace("640.5", '"640,5"'), "line 3: 1.000 could be"),
+        (TABLE.replace("640.5", "640,5"), "line 2: a cell has no heading"),
+        (TABLE.replace("640.5", '"[1, 2]"'), "line 2: .* is not a number"),
+        (TABLE.replace("b.jpg", ""), "line 4: no img_id"),
+        (HEADER + "7,0,3,4,2,1\n", "the hierarchy 2 is none of coarse, fine"),
+        (HEADER + "8,0,3,4,fine,1\n", "no point on a test photo"),
+        (HEADER + "7,0,0.3,0.4,fine,1\n", "in the screen's pixels"),
+        (HEADER, "no point"),
+    ],
+)
+def test_faulty_tables_name_the_cause(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_a_pickle_is_never_opened(read):
+    with pytest.raises(UserError, match="is a pickle"):
+        read(TABLE, name="order.pkl")
+
+
+@pytest.mark.parametrize(
+    ("placement", "expected", "blur"),
+    [
+        ("fit", [(0.75, 0.25)], (30 / 360, 30 / 720)),
+        ("stretch", [(730 / 1280, 0.25), (100 / 1280, 0.5)], (30 / 1280, 30 / 720)),
+        ("centre", [(0.95, 0.05)], (30 / 200, 30 / 400)),
+    ],
+)
+def test_placements_of_a_tall_photo(read, placement, expected, blur):
+    table = read(HEADER + "7,0,730,180,fine,1\n7,0,100,360,fine,1\n", placement)
+    coarse, fine = table.on("a", (200, 400))
+    assert_allclose(fine.points, expected)
+    assert_allclose(fine.blur, blur)
+    assert not len(coarse.points) and table.on("b.jpg", (200, 400)) == []
+
+
+def test_scores_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        heat, other = rng.integers(0, 6, (2, 7, 11)).astype(float)  # with many ties
+        rows, columns = rng.integers(0, (7, 11), (9, 2)).T
+        points = (np.stack([columns, rows], 1) + rng.random((9, 2))) / (11, 7)
+        wins = stats.mannwhitneyu(heat[rows, columns], heat.ravel()).statistic
+        assert_allclose(measures.auc(heat, points), wins / 9 / 77)
+        expected = stats.zscore(heat, None)[rows, columns].mean()
+        assert_allclose(measures.nss(heat, points), expected, atol=1e-12)
+        expected = stats.pearsonr(heat.ravel(), other.ravel()).statistic
+        assert_allclose(measures.correlation(heat, other), expected, atol=1e-12)
+    flat = np.full((7, 11), 0.1)
+    assert (measures.nss(flat, points), measures.auc(flat, points)) == (0, 0.5)
+
+
+def test_a_model_that_looks_where_people_do_beats_the_blob(read):
+    # The 400 × 200 photo fills x 0 to 1280 and y 40 to 680. The last point is above it.
+    rows = "7,0,160,120,coarse,1\n7,0,166.667,123.333,fine,1\n7,0,640,20,fine,1\n"
+    survey = Survey(LEVELS, Birds(), read(HEADER + rows))
+    rows, columns = np.indices((96, 96))
+    bell = stats.norm.pdf(columns, 12, 96 * 30 / 1280) * stats.norm.pdf(rows, 12, 96 * 30 / 640)
+    survey.add("a", sight([patch(0, 0, 48), bell]))
+    assert survey.gaze_points == 2
+    assert_allclose(mean(survey, "nss", level="coarse"), 3**0.5)  # a quarter is 1, the rest 0
+    assert_allclose(mean(survey, "auc", level="coarse"), 0.75 + 0.25 / 2)
+    assert_allclose([mean(survey, "correlation"), mean(survey, "auc")], 1, atol=1e-3)
+    assert mean(survey, "nss", "blob") < 0 and mean(survey, "auc", "blob") < 0.2
+    # Half of a bell lies within √(2 ln 2) deviations.
+    area = 100 * np.pi * 2 * np.log(2) * 30 / 1280 * 30 / 640
+    assert_allclose(mean(survey, "coverage", "people"), area, atol=0.02)

@@ -1,0 +1,94 @@
+"""What was stored in format version 1 must always open. Never remake the files in format_1/."""
+
+import hashlib
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+from groceries import TINY_FAST
+from numpy.testing import assert_allclose
+from support import losses, read_metrics, read_results
+
+import chrf_jax
+from chrf_jax.backbones import weights
+from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.runs.folder import Run
+from chrf_jax.training import build
+
+STORED = pathlib.Path(__file__).parents[1] / "format_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+MORE = json.loads((STORED / "more.json").read_text())
+PHOTO = np.linspace(0, 255, 32 * 32 * 3).reshape(32, 32, 3).astype(np.uint8)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A run of the tiny fast recipe, its export, its photos, and those photos as prepared data."""
+    shutil.unpack_archive(STORED / "stored.tar.xz", tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.fixture
+def more(stored, monkeypatch):
+    """Beside those: an unfinished run, an ACNet, and a run and export with their own fusion."""
+    shutil.unpack_archive(STORED / "more.tar.xz", stored, filter="data")
+    monkeypatch.chdir(stored)  # their commands name files by relative paths
+    return stored
+
+
+def assert_answers(folder, expected):
+    *_, finest = chrf_jax.load(folder).predict(PHOTO, top_k=5)[0]["levels"].values()
+    found = {guess["name"]: guess["probability"] for guess in finest}
+    assert_allclose([found[name] for name in expected], list(expected.values()), atol=1e-3)
+
+
+def layout(method):
+    shapes = sorted((path, x.shape) for path, x in flatten_dict(weights.shapes(method)).items())
+    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("name", ["run", "export"])
+def test_it_gives_the_answers_that_it_gave(stored, name):
+    assert_answers(stored / name, EXPECTED["probabilities"])
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_each_kind_of_run_answers_evaluates_and_resumes_as_it_did(more, command, name):
+    then = MORE[name]
+    assert_answers(name, then["probabilities"])
+    command("eval", name, "--data=photos", "--output=again")
+    assert read_results(more / "again")["top1"] == pytest.approx(then["top1"])
+    command("train", *then["command"], f"--workdir={name}")
+    resumed = [loss for step, loss in losses(more / name) if step > then["step"]]
+    assert len(resumed) == len(then["losses_after_resuming"])
+    # Rounding differs among processors, and training amplifies it.
+    assert_allclose(resumed[:3], then["losses_after_resuming"][:3], rtol=2e-3)
+
+
+def test_an_export_needs_only_its_own_copy_of_the_fusion(more):
+    (more / "mine.py").unlink()
+    assert_answers("fusion_export", MORE["fusion"]["probabilities"])
+
+
+def test_the_run_evaluates_compares_and_resumes(stored, command):
+    run = stored / "run"
+    command("eval", run, f"--data={stored / 'prepared'}", f"--output={stored / 'again'}")
+    assert read_results(stored / "again")["top1"] == read_results(run)["top1"]
+    assert "fast" in command("compare", run).out
+    flags = (
+        f"--config.data.root={stored / 'photos'}",
+        f"--config.model.pretrained={Run.open(run).config.model.pretrained}",
+    )
+    command("train", *TINY_FAST, *flags, "--config.train.epochs=7", f"--workdir={run}")
+    assert [row["step"] for row in read_metrics(run)] == list(range(1, 80))
+
+
+@pytest.mark.parametrize("preset", EXPECTED["recipes"])
+def test_stored_settings_still_give_the_same_variables(preset, tmp_path):
+    """Real runs of these are too large to keep, but their names and shapes decide if they open."""
+    config, digest = EXPECTED["recipes"][preset]
+    (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, **config}))
+    assert layout(build.method(Run.open(tmp_path).config, Taxonomy.read("cars"))) == digest

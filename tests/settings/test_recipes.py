@@ -1,0 +1,220 @@
+"""Settings, presets and schedules."""
+
+import pathlib
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from chrf_jax import UserError, recipe
+from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.config import override, preset
+from chrf_jax.evaluation import metrics, published
+from chrf_jax.training import build
+from chrf_jax.training.optimizer import Phase
+
+
+def resolved(spec, levels=4, examples=4800, **flags):
+    config = preset(spec)
+    for key, text in flags.items():
+        override(config, key.replace("__", "."), str(text))
+    recipe.check(config)
+    return recipe.resolve(config, levels, examples)
+
+
+def rates(phase, epochs, examples=4800):
+    return [float(phase.rate_at(round(epoch * examples / phase.batch_size))) for epoch in epochs]
+
+
+@pytest.mark.parametrize(
+    "name, regions, sigmas, squares, epochs, decay, rate_by_epoch",
+    [
+        ("cars", (16, 32), (1e-7, 0.1), (512, 512), 160, 1e-5, {1: 0.9**0.5, 100: 0.9**50}),
+        (
+            "aircraft",
+            (8, 16, 32),
+            (0.01, 0.1, 0.4),
+            (512, 448),
+            161,
+            5e-5,
+            {120.99: 1, 121: 0.1, 149: 0.01},
+        ),
+        ("butterfly", (4, 8, 16, 32), (1e-7, 0.01, 0.8, 0.8), (448, 448), 60, 1e-5, {2: 0.9}),
+        (
+            "cub",
+            (4, 8, 16, 32),
+            (1e-7, 0.01, 0.8, 0.8),
+            (512, 448),
+            80,
+            5e-5,
+            {59.99: 1, 60: 0.1, 74: 0.01},
+        ),
+        ("vegfru", (16, 32), (1e-7, 0.1), (512, 448), 60, 1e-5, {2: 0.9}),
+    ],
+)
+def test_chrf_recipes(name, regions, sigmas, squares, epochs, decay, rate_by_epoch):
+    config = resolved(name, len(regions))
+    (phase,) = build.phases(config)
+    assert (config.model.regions, config.model.orthogonal_weights) == (regions, sigmas)
+    assert tuple(build.preparation(config, train).resize for train in (True, False)) == squares
+    assert (phase.batch_size, phase.steps, phase.weight_decay) == (8, epochs * 600, decay)
+    assert_allclose(rates(phase, rate_by_epoch), 1e-3 * np.array([*rate_by_epoch.values()]), 3e-3)
+    assert config.model.pretrained == "timm/resnet50.tv_in1k" and phase.freeze_trunk
+
+
+def test_acnet_recipe():
+    first, second = build.phases(resolved("acnet_cub"))
+    assert (first.batch_size, first.steps, first.weight_decay) == (24, 60 * 200, 5e-6)
+    assert (second.batch_size, second.steps, second.weight_decay) == (16, 200 * 300, 5e-4)
+    assert first.freeze_trunk and not second.freeze_trunk
+    assert_allclose(rates(first, [9.9, 10, 20, 30, 40, 59]), 0.25 ** np.array([0, 1, 2, 3, 4, 4]))
+    assert_allclose(rates(second, [29.9, 30, 40, 50]), [1e-3, 1e-4, 1e-5, 1e-6], 1e-6)
+
+
+def test_a_train_key_applies_to_each_phase_that_has_none_of_its_own():
+    config = resolved("acnet_cub", train__batch_size=4, train__epochs=6, train__phase2__epochs=1)
+    assert [(p.batch_size, p.steps) for p in build.phases(config)] == [(4, 7200), (4, 1200)]
+    assert build.phases(config)[0].milestone_steps == (1200, 2400, 3600, 4800)
+
+
+def test_one_key_alone_gives_a_sound_run():
+    assert build.preparation(resolved("cub", data__image_size=224), True).resize == 256
+    assert resolved("cub", model__backbone="resnet34").model.pretrained == "timm/resnet34.tv_in1k"
+    assert not build.phases(resolved("cub", model__pretrained=""))[0].freeze_trunk
+    assert resolved("cub", levels=6).model.regions == (2, 2, 4, 8, 16, 32)
+    assert len(resolved("cub", levels=6).model.orthogonal_weights) == 6
+
+
+def test_one_key_alone_changes_the_fast_recipes_trunk():
+    assert (
+        resolved("fast", model__backbone="dinov2-base").model.pretrained == "facebook/dinov2-base"
+    )
+    assert (
+        resolved("fast", model__pretrained="facebook/dinov2-large").model.backbone == "dinov2-large"
+    )
+    assert resolved("fast", model__backbone="resnet50").model.pretrained == "timm/resnet50.tv_in1k"
+    assert resolved("fast", data__image_size=256).data.image_size == 18 * 14
+
+
+@pytest.mark.parametrize(
+    "flags, cached",
+    [
+        ({}, True),
+        ({"model__branch_stages": 1}, False),
+        ({"model__pretrained": ""}, False),
+        ({"train__phase2__freeze_trunk": False}, False),
+    ],
+)
+def test_photos_are_augmented_and_viewed_unless_the_trunk_is_cached(flags, cached):
+    config = resolved("fast", **flags)
+    assert recipe.caches_trunk(config) == cached
+    assert config.data.flip == config.model.train_views == (config.data.saturation > 0) != cached
+
+
+def test_the_refit_takes_validation_photos_unless_they_are_reported_on():
+    config = preset("fast")
+    config.train.epochs = 1
+    assert [p.steps for p in build.phases(recipe.resolve(config, 2, 320, 64))] == [10, 12]
+    config.train.report_split = "val"
+    assert [p.steps for p in build.phases(recipe.resolve(config, 2, 320, 64))] == [10, 10]
+    assert build.phases(resolved("fast", examples=32))[0].steps == 500  # little data, more epochs
+
+
+def test_the_backbone_can_learn_more_slowly():
+    parts = {name: {"w": np.ones(1, "f")} for name in ("trunk", "branch_1", "classifier_1")}
+    optimizer = Phase(1, rate=1.0, backbone_rate_factor=0.25).optimizer()
+    updates, _ = optimizer.update(parts, optimizer.init(parts), parts)
+    assert [updates[name]["w"][0] for name in parts] == [-0.25, -0.25, -1]
+
+
+def test_a_larger_batch_scales_the_rate_and_warms_up():
+    (phase,) = build.phases(resolved("cub", train__batch_size=64, train__scale_rate=True))
+    assert_allclose(rates(phase, [0, 2.5, 5, 60]), [8e-3 / 375, 4e-3, 8e-3, 8e-4], rtol=0.01)
+    (unscaled,) = build.phases(resolved("cub", train__batch_size=64))
+    assert_allclose(rates(unscaled, [0]), 1e-3)
+
+
+@pytest.mark.parametrize("rate_in_momentum, second_move", [(False, 0.1 * 1.9), (True, 0.9 + 0.1)])
+def test_momentum_as_in_pytorch_and_as_in_caffe(rate_in_momentum, second_move):
+    phase = Phase(1, rate=1.0, milestone_steps=(1,), rate_in_momentum=rate_in_momentum)
+    optimizer, one = phase.optimizer(), np.ones(1, "f")
+    _, state = optimizer.update(one, optimizer.init(one), one)
+    assert_allclose(optimizer.update(one, state, one)[0], -second_move, rtol=1e-6)
+
+
+def test_resuming_keeps_the_schedule_and_allows_only_another_length():
+    stored = resolved("cub")
+    (longer,) = build.phases(recipe.resume(stored, resolved("cub", train__epochs=100), 500))
+    assert (longer.steps, longer.milestone_steps) == (60000, (36000, 44400))
+    with pytest.raises(UserError, match=r"fusion_weight: 0.4 → 0.6"):
+        recipe.resume(stored, resolved("cub:lambda0.6"), 500)
+    with pytest.raises(UserError, match="phase1"):
+        recipe.resume(stored, resolved("cub", train__steps=499), 500)
+    with pytest.raises(UserError, match="has 80 epochs, and cannot have 50"):
+        recipe.resume(stored, resolved("cub", train__epochs=50), 500)
+    stored, asked = resolved("acnet_cub"), resolved("acnet_cub", train__epochs=300)
+    assert [p.steps for p in build.phases(recipe.resume(stored, asked, 12000))] == [60000, 90000]
+    assert [p.steps for p in build.phases(recipe.resume(stored, asked, 12001))] == [12000, 90000]
+
+
+@pytest.mark.parametrize("method", ["acnet", "chfr"])
+def test_the_method_comes_with_the_preset(method):
+    config = preset("fast")
+    config.model.method = method
+    with pytest.raises(UserError, match="Choose a preset"):
+        recipe.check(config)
+
+
+def test_a_typo_in_a_config_file_is_an_error(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from chrf_jax.config import preset\n"
+        "def get_config():\n    c = preset('cub')\n    c.train.epoch = 1\n    return c\n"
+    )
+    with pytest.raises(UserError, match='"epoch".*"epochs"'):
+        preset(f"{tmp_path}/mine.py")
+
+
+def taxonomy_of(config):
+    return Taxonomy.read(config.data.taxonomy or config.data.name.replace("cub", "cub_4level"))
+
+
+@pytest.mark.parametrize("row", [row for row, found in published.FIGURES.items() if "wap" in found])
+def test_eq_13_gives_each_published_wap(row):
+    taxonomy, figures = taxonomy_of(preset(row)), published.FIGURES[row]
+    top1 = [figures[level] for level in taxonomy.levels]
+    assert_allclose(metrics.weighted_average(top1, taxonomy.class_counts), figures["wap"], atol=0.1)
+
+
+def test_the_run_lists_hold_every_row_of_the_papers():
+    lists = (pathlib.Path(__file__).parents[2] / "launch/tables").glob("*.txt")
+    lines = [line.split() for file in lists for line in file.read_text().splitlines()]
+    assert {words[0] for words in lines if words and words[0][0] != "#"} == set(published.FIGURES)
+
+
+def test_every_row_has_a_recipe_of_its_own():
+    recipes = {str(recipe.essentials(resolved(row))) for row in published.FIGURES}
+    assert len(recipes) == len(published.FIGURES)
+
+
+@pytest.mark.parametrize("row", [*published.FIGURES, "cub:small", "acnet_cub:small"])
+def test_every_preset_builds_and_traces_a_step(row, abstract_step):
+    taxonomy = taxonomy_of(preset(row))
+    config = resolved(row, len(taxonomy.levels), model__dtype="bfloat16")
+    step, arguments = abstract_step(config, taxonomy)
+    state, metrics = step.eval_shape(*arguments)
+    assert metrics["loss"].shape == ()
+    assert jax.tree.map(np.shape, state) == jax.tree.map(np.shape, arguments[0])
+
+
+def test_dinov2s_last_blocks_can_be_branches(abstract_step):
+    config = resolved("fast", 2, model__branch_stages=2, model__dtype="bfloat16")
+    step, arguments = abstract_step(config, Taxonomy.read("cars"))
+    params = step.eval_shape(*arguments)[0].variables["params"]
+    assert set(params["branch_1"]) == {"encoder_layer_10", "encoder_layer_11", "layernorm"}
+
+
+def test_acnet_pools_below_the_root_only_for_vgg():
+    taxonomy = Taxonomy.read("cub_4level")
+    assert build.method(resolved("acnet_cub:vgg16"), taxonomy).pool_below_root
+    assert not build.method(resolved("acnet_cub"), taxonomy).pool_below_root

@@ -1,0 +1,36 @@
+"""What can be checked of the steps for TPUs and GPUs without one: that they lower, and to what."""
+
+import re
+
+import jax
+import pytest
+from jax.sharding import AbstractMesh, AxisType
+
+from chrf_jax import recipe
+from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.config import preset
+from chrf_jax.training import build
+from chrf_jax.training.step import make_predict_step
+
+MESH = AbstractMesh((8,), ("batch",), axis_types=(AxisType.Auto,))
+
+
+@pytest.mark.parametrize("platform, backend", [("tpu", "tpu"), ("cuda", "gpu")])
+@pytest.mark.parametrize("name", ["cub", "acnet_cub"])
+def test_steps_lower_on_eight_devices(name, platform, backend, abstract_step, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    config, taxonomy = recipe.resolve(preset(name), 4, 5994), Taxonomy.read("cub_4level")
+    train_step, (state, images, *rest) = abstract_step(config, taxonomy, MESH)
+    predict_step = make_predict_step(build.method(config, taxonomy), MESH)
+    for step, arguments in (
+        (train_step, (state, images, *rest)),
+        (predict_step, (state.variables, images)),
+    ):
+        exported = jax.export.export(step, platforms=[platform])(*arguments)
+        text = exported.mlir_module()
+        assert exported.nr_devices == 8
+        assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)", text)
+        signatures = re.findall(r"stablehlo\.convolution.* : (\(.*?\) -> \S+)", text)
+        assert len(signatures) > 20
+        assert set(re.findall(r"x([a-z]+\d+)>", " ".join(signatures))) == {"bf16"}
+        assert {x.dtype.name for x in exported.out_avals} <= {"float32", "int32", "bool"}
