@@ -15,8 +15,8 @@ from typing import Any
 
 from PIL import Image
 
-from chrf_jax.config import base
 from chrf_jax.data import splits
+from chrf_jax.settings.data import DataSettings
 
 
 def write(root: pathlib.Path, records: int, classes: int) -> None:
@@ -36,10 +36,9 @@ def write(root: pathlib.Path, records: int, classes: int) -> None:
 
 def start(root: pathlib.Path) -> dict[str, float]:
     logging.disable()  # it would point out that the photos are copies
-    config = base()
-    config.data.update(name="own", root=str(root), validation_share=0.2)
+    data = DataSettings(name="own", root=str(root), validation_share=0.2)
     memory, began = peak_megabytes(), time.perf_counter()
-    splits.for_training(config).fingerprint()
+    splits.for_training(data).fingerprint()
     seconds = round(time.perf_counter() - began, 2)
     return {"seconds": seconds, "added_megabytes": round(peak_megabytes() - memory)}
 

@@ -4,6 +4,7 @@ A config file defines `get_config(variant)`, and starts from `base()` or from `p
 """
 
 import ast
+import dataclasses
 import difflib
 import inspect
 import pathlib
@@ -17,6 +18,7 @@ from ml_collections.config_dict import placeholder
 
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
+from chrf_jax.settings.data import DataSettings
 
 _PACKAGE = pathlib.Path(__file__).parent
 # The wheel holds the presets inside the package, and a checkout beside it.
@@ -96,13 +98,7 @@ def base(method: str = "chrf", phases: tuple[Mapping[str, Any], ...] = ({},)) ->
             "preset": "",
             "seed": 0,
             "data": {
-                "name": "cub",
-                "root": "",
-                "taxonomy": "",
-                "image_column": "",
-                "level_columns": "",
-                "test_share": 0.2,
-                "validation_share": 0.0,
+                **dataclasses.asdict(DataSettings()),
                 "image_size": 448,
                 "resize": "square",
                 "train_resize_ratio": 512 / 448,

@@ -3,13 +3,11 @@
 import logging
 import zlib
 
-from etils import epath
 from PIL import Image
 
-from chrf_jax import recipe
-from chrf_jax.config import preset
 from chrf_jax.data import splits
-from chrf_jax.runs.folder import Run
+from chrf_jax.data.dataset import Learnt
+from chrf_jax.settings.data import DataSettings
 
 
 def write_photos(root, paths):
@@ -28,24 +26,18 @@ def write_folders(root, counts):
 
 
 def configured(root, name="own", **data):
-    config = preset("cub")
-    config.data.update(data, name=name, root=str(root))
-    return config
+    return DataSettings(name=name, root=str(root), **data)
 
 
 def for_training(root, **data):
     return splits.for_training(configured(root, **data))
 
 
-def set_up_run(folder, root, **data):
-    """A run's files, without its training."""
-    config = configured(root, **data)
-    dataset, run = splits.for_training(config), Run(epath.Path(folder))
-    resolved = recipe.resolve(config, len(dataset.taxonomy.levels), len(dataset.splits["train"]))
-    run.folder.mkdir(exist_ok=True)
-    run.write_config(resolved, {"data_fingerprint": dataset.fingerprint()})
-    run.write_data(dataset)
-    return run, dataset
+def learnt_from(root, **data):
+    """What a run on this data would remember of it, and the data."""
+    dataset = for_training(root, **data)
+    seen = {r.digest for split in ("train", "val") for r in dataset.splits.get(split, ())}
+    return Learnt(configured(root, **data), dataset.taxonomy, dataset.fingerprint(), seen), dataset
 
 
 def names(dataset, split=None):

@@ -23,7 +23,7 @@ def run(flags: argparse.Namespace) -> None:
     for name in ("results.json", "predictions.csv") if output else ():
         if (output / name).exists():
             raise UserError(f"{output / name} exists already. Choose another --output.")
-    dataset = splits.for_run(opened, flags.data)
+    dataset = splits.for_run(opened.learnt, flags.data)
     if not dataset.splits.get(flags.split):
         raise UserError(f"The data has no {flags.split} photos of the run's classes.")
     if flags.split == "val" and any(phase.with_validation for phase in build.phases(opened.config)):

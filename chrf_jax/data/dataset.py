@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from chrf_jax.base.taxonomy import Names, Taxonomy
+from chrf_jax.settings.data import DataSettings
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -79,3 +80,12 @@ class Dataset:
             for record in records:
                 digest.update(repr((split, record.id, record.labels, record.digest)).encode())
         return digest.hexdigest()[:16]
+
+
+class Learnt(NamedTuple):
+    """What a trained model remembers of its data."""
+
+    settings: DataSettings
+    taxonomy: Taxonomy
+    fingerprint: str
+    digests: set[str]  # of the training and validation photos

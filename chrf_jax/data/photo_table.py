@@ -8,7 +8,6 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from chrf_jax.base import files, tables
 from chrf_jax.base.errors import UserError, some
@@ -16,6 +15,7 @@ from chrf_jax.base.tables import Table
 from chrf_jax.base.taxonomy import MAX_LEVELS, Names, names_in_row
 from chrf_jax.data import listing
 from chrf_jax.data.dataset import SPLITS
+from chrf_jax.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Columns(NamedTuple):
     binding: bool = True  # if not, they are only tried first: the tree comes from elsewhere
 
     @classmethod
-    def of(cls, data: ConfigDict) -> "Columns":
+    def of(cls, data: DataSettings) -> "Columns":
         levels = tuple(filter(None, map(tables.heading, data.level_columns.split(","))))
         if len(set(levels)) < len(levels):
             raise UserError(f"data.level_columns names a column twice: {data.level_columns}.")

@@ -1,15 +1,14 @@
 """The splits that a run trains, validates and reports on."""
 
 import logging
-
-from ml_collections import ConfigDict
+from collections.abc import Sequence
 
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.data import matching, remarks, sources
-from chrf_jax.data.dataset import Dataset
+from chrf_jax.data.dataset import Dataset, Learnt
 from chrf_jax.data.photo_table import Columns
-from chrf_jax.runs.folder import Run
+from chrf_jax.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +19,10 @@ CURES = {
 }
 
 
-def for_training(config: ConfigDict) -> Dataset:
+def for_training(data: DataSettings, needed: Sequence[str] = ("train", "test")) -> Dataset:
     """`val` is absent or empty where none is asked for, or none can be spared."""
-    data = config.data
     found = sources.open_dataset(data.name, data.root, data.taxonomy, Columns.of(data))
     dataset = _split(found, data)
-    needed = ["train", config.train.report_split]
-    if config.train.validate_every_epochs and not data.validation_share:
-        needed.append("val")
     for split in needed:
         if not dataset.splits.get(split):
             raise UserError(f"The data has no photos in its {split} split. {CURES[split]}")
@@ -42,14 +37,20 @@ def for_training(config: ConfigDict) -> Dataset:
     return dataset
 
 
-def for_run(trained: Run, root: str | None) -> Dataset:
+def for_preparing(data: DataSettings) -> Dataset:
+    """Under the data's own taxonomy and splits, so that it stands in for the folder always."""
+    columns = Columns.of(data)._replace(binding=not data.taxonomy)
+    return sources.open_dataset(data.name, data.root, columns=columns)
+
+
+def for_run(trained: Learnt, root: str | None) -> Dataset:
     """The run's own data or, given `root`, other data, labelled with the run's classes."""
     return matched(trained, found_for(trained, root))
 
 
-def found_for(trained: Run, root: str | None) -> Dataset:
+def found_for(trained: Learnt, root: str | None) -> Dataset:
     """That data, still with its own classes and splits."""
-    data = trained.config.data
+    data = trained.settings
     if not root and data.root and not files.absolute(data.root).exists():
         raise UserError(f"The run's data is no longer at {data.root}. Pass its place as --data.")
     image, levels, _ = Columns.of(data)
@@ -57,7 +58,7 @@ def found_for(trained: Run, root: str | None) -> Dataset:
     return sources.open_dataset(data.name, root or data.root, columns=columns)
 
 
-def matched(trained: Run, found: Dataset) -> Dataset:
+def matched(trained: Learnt, found: Dataset) -> Dataset:
     moves = matching.match(found, trained.taxonomy)
     if unknown := found.paths() - moves.keys():
         log.warning(
@@ -66,11 +67,11 @@ def matched(trained: Run, found: Dataset) -> Dataset:
             matching.shown(unknown),
         )
     known = found.relabelled(trained.taxonomy, moves)
-    dataset = _split(known, trained.config.data)
-    if dataset.fingerprint() == trained.provenance["data_fingerprint"]:
+    dataset = _split(known, trained.settings)
+    if dataset.fingerprint() == trained.fingerprint:
         return dataset
     remarks.on_moves(moves)
-    seen = trained.seen_digests
+    seen = trained.digests
     if _is_unsplit(found):
         old = [record for record in known.records() if record.digest in seen]
         new = [record for record in known.records() if record.digest not in seen]
@@ -89,7 +90,7 @@ def _is_unsplit(dataset: Dataset) -> bool:
     return not dataset.splits.get("test") and not dataset.splits.get("val")
 
 
-def _split(dataset: Dataset, data: ConfigDict) -> Dataset:
+def _split(dataset: Dataset, data: DataSettings) -> Dataset:
     """Adds the splits that the data does not bring."""
     if val := dataset.splits.get("val"):
         if dataset.splits.get("test"):
@@ -102,7 +103,7 @@ def _split(dataset: Dataset, data: ConfigDict) -> Dataset:
     return dataset.holding_out("val", data.validation_share) if data.validation_share else dataset
 
 
-def _say_how_split(found: Dataset, dataset: Dataset, data: ConfigDict) -> None:
+def _say_how_split(found: Dataset, dataset: Dataset, data: DataSettings) -> None:
     if _is_unsplit(found) and dataset.splits.get("test"):
         log.info(
             "The data has no split, so %g%% of each class is held out as test (data.test_share). "

@@ -36,8 +36,8 @@ def own_photos(run: Run, paths: Sequence[str]) -> Material:
 
 
 def of_test_split(run: Run, root: str | None, gaze_table: str | None, screen: Screen) -> Material:
-    found = splits.found_for(run, root)
-    dataset = splits.matched(run, found)
+    found = splits.found_for(run.learnt, root)
+    dataset = splits.matched(run.learnt, found)
     if not (records := dataset.splits.get("test")):
         raise UserError("The data has no test photos of the run's classes. Name photos instead.")
     ids = {record.id for record in records}

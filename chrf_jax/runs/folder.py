@@ -16,8 +16,10 @@ from ml_collections import ConfigDict
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.data.dataset import Dataset
+from chrf_jax.data.dataset import Dataset, Learnt
 from chrf_jax.evaluation.calibration import Calibration
+from chrf_jax.settings import schema
+from chrf_jax.settings.data import DataSettings
 
 FORMAT_VERSION = 1
 FUSION_FILE = "fusion.py"
@@ -89,9 +91,10 @@ class Run:
     @property
     def config(self) -> ConfigDict:
         """The resolved settings."""
-        return ConfigDict(
-            {k: v for k, v in self._stored.items() if k not in ("format_version", "provenance")}
-        )
+        stored = {
+            k: v for k, v in self._stored.items() if k not in ("format_version", "provenance")
+        }
+        return ConfigDict(stored | {"data": dataclasses.asdict(DataSettings()) | stored["data"]})
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -120,6 +123,11 @@ class Run:
     def seen_digests(self) -> set[str]:
         """Of the training and validation photos."""
         return set(files.read_text(self.folder / SEEN_FILE).split())
+
+    @property
+    def learnt(self) -> Learnt:
+        data = schema.read(DataSettings, self.config.data.to_dict())
+        return Learnt(data, self.taxonomy, self.provenance["data_fingerprint"], self.seen_digests)
 
     def write_data(self, dataset: Dataset) -> None:
         files.write_text(self.folder / "taxonomy.csv", dataset.taxonomy.as_csv())

@@ -22,6 +22,8 @@ from chrf_jax.methods.method import Method, Variables
 from chrf_jax.runs import checkpoints
 from chrf_jax.runs import folder as runs
 from chrf_jax.runs.folder import Run
+from chrf_jax.settings import schema
+from chrf_jax.settings.data import DataSettings
 from chrf_jax.training import build, memory
 from chrf_jax.training.optimizer import Phase
 
@@ -74,7 +76,10 @@ def make_plan(asked: ConfigDict, run: Run) -> Plan:
     for phase in recipe.phase_names(asked):
         devices.check_batch_size(recipe.phase_settings(asked, phase)["batch_size"])
     run.check_ownership()
-    dataset = splits.for_training(asked)
+    needed = ["train", asked.train.report_split]
+    if asked.train.validate_every_epochs and not asked.data.validation_share:
+        needed.append("val")
+    dataset = splits.for_training(schema.read(DataSettings, asked.data.to_dict()), needed)
     sizes = (len(dataset.splits.get(split, ())) for split in ("train", "val"))
     config = recipe.resolve(asked, len(dataset.taxonomy.levels), *sizes)
     fusion_source = build.read_fusion_source(config)
