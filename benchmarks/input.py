@@ -12,12 +12,11 @@ import numpy as np
 from PIL import Image
 
 from chrf_jax.backbones import BACKBONES
-from chrf_jax.config import preset
 from chrf_jax.data.dataset import Record
-from chrf_jax.data.pipeline import Pipeline
+from chrf_jax.data.pipeline import Pipeline, preparation
 from chrf_jax.data.sources import open_dataset
 from chrf_jax.layers import colour
-from chrf_jax.training import build
+from chrf_jax.settings.parts import ImageSettings
 
 BATCH = 8
 BACKBONE = BACKBONES["resnet50"]
@@ -58,7 +57,7 @@ def main() -> None:
     args = parser.parse_args()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     records = open_dataset("cub", args.root).splits["train"]
-    pipeline = Pipeline(records, build.preparation(preset("cub"), train=True), BATCH)
+    pipeline = Pipeline(records, preparation(ImageSettings(), train=True), BATCH)
     on_device = jax.jit(
         lambda x: BACKBONE.normalize(colour.jitter(jax.random.key(0), x, 0.126, 0.5))
     )

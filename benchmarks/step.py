@@ -24,11 +24,13 @@ sys.path.insert(0, str(pathlib.Path(__file__).parents[1]))  # so that it runs un
 
 from chrf_jax.backbones import BACKBONES  # noqa: E402
 from chrf_jax.base import allocator  # noqa: E402
+from chrf_jax.inference.step import make_predict_step  # noqa: E402
 from chrf_jax.methods.acnet.method import Acnet  # noqa: E402
 from chrf_jax.methods.chrf.method import Chrf  # noqa: E402
 from chrf_jax.methods.method import Method  # noqa: E402
+from chrf_jax.settings.parts import Phase, TrainSettings  # noqa: E402
 from chrf_jax.training import step as steps  # noqa: E402
-from chrf_jax.training.optimizer import Phase  # noqa: E402
+from chrf_jax.training.optimizer import make_optimizer  # noqa: E402
 
 CLASSES = 13, 37, 122, 200
 
@@ -36,10 +38,10 @@ CLASSES = 13, 37, 122, 200
 def make_method(name: str, dtype: str, remat: bool) -> Method:
     ancestors = tuple(tuple(i * count // 200 for i in range(200)) for count in CLASSES)
     if name == "acnet":
-        return Acnet(BACKBONES["resnet50"], ancestors, dtype, remat)
+        # ACNet is timed in its second phase, which trains everything.
+        return Acnet(BACKBONES["resnet50"], ancestors, dtype, remat, freeze_trunk=False)
     backbone = dataclasses.replace(BACKBONES["resnet50"], dilate=True)
-    sigmas = 1e-7, 0.01, 0.8, 0.8
-    return Chrf(backbone, ancestors, dtype, remat, (4, 8, 16, 32), orthogonal_weights=sigmas)
+    return Chrf(backbone, ancestors, dtype, remat)
 
 
 def median_seconds(work: Callable[[], Any], warmup: int, count: int) -> float:
@@ -91,13 +93,13 @@ def main() -> None:
     on_cpu = device.platform == "cpu"
     dtype = args.dtype or ("float32" if on_cpu else "bfloat16")
     method, mesh = make_method(args.method, dtype, args.remat), Mesh([device], ("batch",))
-    # ACNet is timed in its second phase, which trains everything.
-    phase = Phase(args.batch, 1e-3, weight_decay=1e-5, freeze_trunk=args.method == "chrf")
+    optimizer = make_optimizer(Phase(weight_decay=1e-5), TrainSettings())
 
     def first_state(key: jax.Array) -> steps.State:
         variables = method.initial_variables(key)
-        optimizer = phase.optimizer().init(steps.trainable(variables, phase))
-        return steps.State(jnp.int32(0), variables, optimizer)
+        return steps.State(
+            jnp.int32(0), variables, optimizer.init(steps.trainable(variables, method))
+        )
 
     rng, key = np.random.default_rng(0), jax.random.key(0)
     images = jnp.asarray(rng.integers(0, 256, (args.batch, args.size, args.size, 3), np.uint8))
@@ -105,7 +107,7 @@ def main() -> None:
     shapes = jax.eval_shape(first_state, key)
 
     start = time.perf_counter()
-    step = steps.make_train_step(method, phase, mesh, brightness=0.126, saturation=0.5)
+    step = steps.make_train_step(method, optimizer, mesh, brightness=0.126, saturation=0.5)
     traced = step.trace(shapes, images, labels, key)
     train_step = traced.lower().compile()
     allocator.release_free_memory()
@@ -142,7 +144,7 @@ def main() -> None:
     if args.profile:
         with jax.profiler.trace(args.profile, create_perfetto_trace=True):
             jax.block_until_ready(train())
-    predict = steps.make_predict_step(method, mesh)
+    predict = make_predict_step(method, mesh)
     eval_s = median_seconds(lambda: predict(state.variables, images), warmup, args.steps)
     if on_cpu:
         peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,22 +1,60 @@
 """Recognises things that sit in a tree of names.
 
-The public interface is `load`, the model that it gives, `UserError`, the functions of
-`chrf_jax.config` that config files use, and the `chrf` command.
+The public interface is `train`, `load`, the model that they give, `UserError`, the modules in
+`chrf_jax.nn`, the functions of `chrf_jax.config`, and the `chrf` command.
 """
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from chrf_jax.base.errors import UserError
 
+# JAX is imported only when it is needed, so that `chrf --help` does not wait for it.
 if TYPE_CHECKING:
+    from chrf_jax import config, nn
     from chrf_jax.model import Model
 
-__all__ = ["UserError", "load"]
+__version__ = "0.2.0"
+__all__ = ["Model", "UserError", "config", "load", "nn", "train"]
+
+
+def train(
+    config: "str | os.PathLike[str] | config.ConfigDict",
+    overrides: Mapping[str, Any] | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+) -> "Model":
+    """Trains and tests a model, or resumes the run in `workdir`, and gives it loaded.
+
+    config: a preset such as `"fast"` or `"cub:small,baseline"`, a config file, a run to repeat,
+    or a ConfigDict. overrides: settings by dotted key, such as `{"data.root": "photos"}`.
+    workdir: the run folder, by default `runs/NAME-seedN`.
+    """
+    from chrf_jax.base.calls import public_call
+
+    with public_call():
+        from chrf_jax.training import job
+        from chrf_jax.training.request import Request
+
+        run = job.train(Request.of(config, overrides), workdir)
+    assert run, "nothing asks it to stop"
+    return load(run.folder)
 
 
 def load(run: str | os.PathLike[str]) -> "Model":
     """Opens an export or the latest checkpoint of a run folder, local or gs://."""
-    from chrf_jax.model import Model  # here, so that `chrf --help` does not wait for JAX
+    from chrf_jax.base.calls import public_call
 
-    return Model(run)
+    with public_call():
+        from chrf_jax.model import Model
+
+        return Model(run)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Model":
+        return importlib.import_module("chrf_jax.model").Model
+    if name in ("config", "nn"):
+        return importlib.import_module(f"chrf_jax.{name}")
+    raise AttributeError(f"module 'chrf_jax' has no attribute '{name}'")

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from chrf_jax import __version__
 from chrf_jax.base import allocator
 from chrf_jax.base.errors import UserError
 
@@ -22,6 +23,7 @@ class Parser(argparse.ArgumentParser):
 
 def make_parser() -> Parser:
     parser = Parser(prog="chrf", description="Recognises things that sit in a tree of names.")
+    parser.add_argument("--version", action="version", version=f"chrf_jax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, configured: bool = False) -> Parser:
@@ -30,7 +32,11 @@ def make_parser() -> Parser:
             name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
         if configured:
-            added.add_argument("--config", required=True, help="PRESET or FILE.py, then :VARIANT")
+            added.add_argument(
+                "--config",
+                required=True,
+                help="PRESET or FILE.py, then :VARIANT,VARIANT; or a RUN to repeat",
+            )
         return added
 
     train = command("train", "Train and test a model. The same command resumes.", configured=True)
@@ -101,7 +107,8 @@ def make_parser() -> Parser:
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    if arguments and arguments[0].startswith("--") and arguments[0] != "--help":
+    command_line = ["chrf", *arguments]
+    if arguments and arguments[0].startswith("--") and arguments[0] not in ("--help", "--version"):
         arguments = ["train", *arguments]
     parser = make_parser()
     overrides, others = {}, []
@@ -114,7 +121,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
                 parser.error(f"{argument} needs a value, as in {argument}=VALUE")
         else:
             others.append(argument)
-    flags, left = parser.parse_known_args(others, argparse.Namespace(overrides=overrides))
+    known = argparse.Namespace(overrides=overrides, command_line=command_line)
+    flags, left = parser.parse_known_args(others, known)
     if "photos" in flags and not any(word.startswith("-") for word in left):
         flags.photos += left  # argparse takes only those that come before the first flag
     elif left:
@@ -132,9 +140,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     flags = parse(arguments)
     _show_only_our_logs()
+    from chrf_jax.base.calls import public_call  # after --help, which needs none of it
+
     try:
         module = "evaluate" if flags.command == "eval" else flags.command
-        return importlib.import_module(f"chrf_jax.commands.{module}").run(flags) or 0
+        with public_call():
+            return importlib.import_module(f"chrf_jax.commands.{module}").run(flags) or 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
@@ -148,8 +159,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _show_only_our_logs() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA's own logs
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # Before Orbax raises, it logs a traceback, and so does each read or write that it abandons.
-    for library in "absl", "asyncio":
+    # These log a traceback before they raise, and for each read or write that they abandon.
+    for library in "absl", "asyncio", "gcsfs":
         logging.getLogger(library).setLevel(logging.CRITICAL)
     sys.unraisablehook = lambda _: None
     warnings.filterwarnings("ignore", module="PIL")  # of odd metadata in photos that decode well

@@ -1,4 +1,4 @@
-"""A trained model, as `chrf_jax.load` gives it."""
+"""A trained model."""
 
 import functools
 import itertools
@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 
 from chrf_jax.base import files
+from chrf_jax.base.calls import public_call
 from chrf_jax.base.errors import UserError
 from chrf_jax.data import images
 from chrf_jax.evaluation import calibration, decoding
 from chrf_jax.inference import devices, trained
 from chrf_jax.methods.method import Prediction
-from chrf_jax.runs import folder as runs
+from chrf_jax.runs.folder import RESULTS_FILE, Run
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -23,10 +24,13 @@ BATCH_SIZE = 8
 
 
 class Model:
+    """What `chrf_jax.train` and `chrf_jax.load` give."""
+
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        opened = runs.Run.open(run)
-        self._taxonomy = opened.taxonomy
-        self._predictor, self._variables, _ = trained.restore(opened)
+        self._run = Run.open(run)
+        self._taxonomy = self._run.taxonomy
+        self._trained = trained.restore(self._run)
+        self._predictor, self._variables, _ = self._trained
         photos = self._predictor.calibration.photos if self._predictor.calibration else 0
         self._warn_once = functools.cache(lambda: calibration.warn_if_unfounded(photos))
 
@@ -34,6 +38,36 @@ class Model:
     def levels(self) -> tuple[str, ...]:
         """The levels' names, coarse to fine."""
         return self._taxonomy.levels
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What the run's results.json holds."""
+        if not self._run.has(RESULTS_FILE):
+            raise UserError(f"{self._run.folder} is not finished. Resume it, or call evaluate().")
+        return Run(self._run.folder).read_json(RESULTS_FILE)
+
+    def evaluate(
+        self,
+        data: str | os.PathLike[str] | None = None,
+        split: str = "test",
+        *,
+        min_confidence: float | None = None,
+        output: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Gives results for a split of the run's data, or of other data, matched by name.
+
+        `output` names a folder for results.json and predictions.csv.
+        """
+        with public_call():
+            from chrf_jax.inference.evaluate import evaluate  # predicting needs no data readers
+
+            root, folder = (os.fspath(path) if path else None for path in (data, output))
+            return evaluate(self._run, self._trained, root, split, min_confidence, folder)
+
+    def export(self, output: str | os.PathLike[str]) -> None:
+        """Writes a small, new folder that `chrf_jax.load` and the commands take for the run."""
+        with public_call():
+            trained.export(self._run, self._trained, files.empty_output(output))
 
     def predict(
         self,

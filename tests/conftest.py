@@ -74,23 +74,26 @@ def abstract_step():
     import jax
 
     from chrf_jax.inference import devices
-    from chrf_jax.training import build, step
+    from chrf_jax.methods import registry
+    from chrf_jax.training import step
+    from chrf_jax.training.optimizer import make_optimizer
 
-    def make(config, taxonomy, mesh=None):
-        method, phase = build.method(config, taxonomy), build.phases(config)[-1]
-        size, batch = config.data.image_size, phase.batch_size
+    def make(settings, taxonomy, mesh=None):
+        phase, images = settings.phases[-1], settings.images
+        method = registry.build(settings.model, taxonomy.ancestors)
+        method = method.clone(freeze_trunk=phase.freeze_trunk)
+        optimizer = make_optimizer(phase, settings.train)
+        size, batch = images.image_size, phase.batch_size
 
         def arguments():
             key = jax.random.key(0)
             variables = method.initial_variables(key)
-            state = step.State(
-                0, variables, phase.optimizer().init(step.trainable(variables, phase))
-            )
-            images = jax.numpy.zeros((batch, size, size, 3), "uint8")
-            return state, images, jax.numpy.zeros((batch, len(taxonomy.levels)), "int32"), key
+            state = step.State(0, variables, optimizer.init(step.trainable(variables, method)))
+            pixels = jax.numpy.zeros((batch, size, size, 3), "uint8")
+            return state, pixels, jax.numpy.zeros((batch, len(taxonomy.levels)), "int32"), key
 
-        colour = config.data.brightness, config.data.saturation
-        train_step = step.make_train_step(method, phase, mesh or devices.make_mesh(), *colour)
+        colour = images.brightness, images.saturation
+        train_step = step.make_train_step(method, optimizer, mesh or devices.make_mesh(), *colour)
         return train_step, jax.eval_shape(arguments)
 
     return make

@@ -82,6 +82,30 @@ def random_variables(method, seed=0):
     return jax.tree.map_with_path(draw, jax.eval_shape(method.initial_variables, jax.random.key(0)))
 
 
+def resolved(config, levels=4, examples=4800, validation=0, **overrides):
+    """A run's settings, with `__` for `.` in the keys."""
+    from chrf_jax.training import recipe
+    from chrf_jax.training.request import Request
+
+    request = Request.of(config, {key.replace("__", "."): v for key, v in overrides.items()})
+    return recipe.resolve(request, ((0, 1),) * levels, examples, validation)
+
+
+def on_four_devices(function, *arguments):
+    """Calls it in a process that has four simulated devices."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_four_devices) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _use_four_devices():
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 4)
+
+
 def start(*arguments, env=None, cwd=None):
     """Starts `chrf` in a process of its own."""
     return subprocess.Popen(

@@ -7,7 +7,8 @@ import shlex
 import pytest
 from support import TINY
 
-from chrf_jax.config import flatten, preset
+from chrf_jax.config import preset
+from chrf_jax.settings.keys import flatten
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,5 +47,5 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     text = (ROOT / "docs/settings.md").read_text("utf-8")
     keys = {key for name in ("cub", "acnet_cub") for key in flatten(preset(name))}
-    own = {"name", "preset", "model.method"}  # a config file sets them
+    own = {"name", "preset"}  # a config file sets them
     assert [key for key in keys - own if ".phase" not in key and f"`{key}`" not in text] == []

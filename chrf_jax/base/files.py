@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import logging
+import hashlib
 import os
 import pathlib
 import re
@@ -34,7 +34,6 @@ def absolute(path: epath.PathLike) -> epath.Path:
 def _check_bucket(bucket: str) -> None:
     import gcsfs  # slow to import
 
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs a traceback, then raises
     with _bucket_access(f"read {bucket}"):
         try:
             gcsfs.GCSFileSystem().ls(bucket, max_results=1)
@@ -76,12 +75,25 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
         return
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")  # writers may race
     try:
-        partial.write_bytes(content)
+        with open(partial, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         partial.replace(path)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+        raise cannot_write(path, error) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cannot_write(path: epath.PathLike, error: OSError) -> UserError:
+    cure = "\nPoint CHRF_CACHE at a folder that you can write to." if in_cache(path) else ""
+    return UserError(f"Cannot write {path}: {error.strerror}.{cure}")
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def empty_output(path: epath.PathLike) -> epath.Path:
@@ -96,6 +108,12 @@ def cache_folder() -> pathlib.Path:
     return pathlib.Path(absolute(os.environ.get("CHRF_CACHE") or "~/.cache/chrf_jax"))
 
 
+def in_cache(path: epath.PathLike) -> bool:
+    """Also true of a folder that has to be made on the way to it."""
+    cache, path = cache_folder(), pathlib.Path(path)
+    return path.is_relative_to(cache) or (cache.is_relative_to(path) and not path.is_dir())
+
+
 def cached(name: str, fill: Callable[[pathlib.Path], None]) -> epath.Path:
     """A folder in the cache, filled once, by one process."""
     folder = cache_folder() / name
@@ -107,6 +125,9 @@ def cached(name: str, fill: Callable[[pathlib.Path], None]) -> epath.Path:
             partial.mkdir()
             try:
                 fill(partial)
+                for file in filter(pathlib.Path.is_file, partial.rglob("*")):
+                    with file.open("rb" if os.name == "posix" else "ab") as written:
+                        os.fsync(written.fileno())
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)

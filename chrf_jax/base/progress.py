@@ -7,7 +7,10 @@ from tqdm import tqdm
 
 
 def image_bar(description: str, total: int, done: int = 0) -> tqdm:
-    """Shows images a second and the time left. Silent where logs are, and sparing in a file."""
+    """Shows images a second and the time left, sparingly in a file.
+
+    Setting the `chrf_jax` logger's level above INFO silences it.
+    """
     interval = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
         desc=description,
@@ -19,5 +22,5 @@ def image_bar(description: str, total: int, done: int = 0) -> tqdm:
         delay=2,  # brief work, such as a small validation, needs no bar
         mininterval=interval,
         maxinterval=2 * interval,
-        disable=not logging.getLogger("chrf_jax").isEnabledFor(logging.INFO),
+        disable=logging.getLogger("chrf_jax").level > logging.INFO,
     )

@@ -25,10 +25,12 @@ def run(flags: argparse.Namespace) -> None:
     own, test = material.own_photos(first, flags.photos), None
     if flags.data or flags.gaze or not flags.photos:
         test = material.of_test_split(first, flags.data, flags.gaze, screen)
-    _remark(runs, test, flags.regions, flags.crop)
+    _remark_on_photos(runs, test)
 
     with runtime.computing():
         observers = [Observer(*named) for named in runs]
+        for observer in observers:
+            _remark_on_maps(observer, flags.regions, flags.crop)
         study = Study(observers, test or own)
         measured = study.measure()  # the long part comes before anything is written
         if flags.photos:
@@ -41,14 +43,15 @@ def run(flags: argparse.Namespace) -> None:
     log.info("Open %s", output.folder / REPORT)
 
 
-def _remark(runs: list[tuple[Run, str]], test: Material | None, regions: bool, crop: bool) -> None:
-    for run, name in runs:
-        model = run.config.model
-        if regions and not model.get("rfm"):
-            log.warning("%s has no regions to draw.", name)
-        if crop and not (model.get("rfm") and model.test_views):
-            log.warning("%s takes no second view, so it has no crop to draw.", name)
-    if test and runs[0][0].config.data.name == "cub" and not test.birds.boxes:
+def _remark_on_maps(observer: Observer, regions: bool, crop: bool) -> None:
+    if regions and not observer.shapes().regions:
+        log.warning("%s has no regions to draw.", observer.name)
+    if crop and observer.shapes().crop is None:
+        log.warning("%s takes no second view, so it has no crop to draw.", observer.name)
+
+
+def _remark_on_photos(runs: list[tuple[Run, str]], test: Material | None) -> None:
+    if test and runs[0][0].settings.data.name == "cub" and not test.birds.boxes:
         log.info("For measures against boxes and parts, pass CUB's own folder as --data.")
     for run, name in runs[1:]:
         if test and (seen := run.seen_digests & {record.digest for record in test.records}):

@@ -4,16 +4,19 @@ import argparse
 import logging
 
 from chrf_jax.base import files
-from chrf_jax.commands import settings
 from chrf_jax.data import prepared, splits
 from chrf_jax.settings import schema
 from chrf_jax.settings.data import DataSettings
+from chrf_jax.settings.keys import under
+from chrf_jax.training.request import Request
 
 log = logging.getLogger(__name__)
 
 
 def run(flags: argparse.Namespace) -> None:
-    data = schema.read(DataSettings, settings.from_flags(flags).data.to_dict())
+    data = schema.read(
+        DataSettings, under("data", Request.of(flags.config, flags.overrides).values)
+    )
     output = files.empty_output(flags.output)
     dataset = splits.for_preparing(data)
     prepared.write(dataset, f"chrf_{data.name}", output)

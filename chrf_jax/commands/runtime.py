@@ -3,10 +3,16 @@
 import argparse
 import contextlib
 import logging
+import os
+import pathlib
+import re
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 
+from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
 from chrf_jax.inference import devices
 
@@ -26,15 +32,28 @@ def join_hosts(flags: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def computing() -> Iterator[None]:
-    """Keeps compiled steps for the next start, and turns a full device into advice."""
-    devices.keep_compilations()
-    try:
+    """Keeps compiled steps for the next start, if the cache can be written."""
+    folder = pathlib.Path(
+        os.environ.get("JAX_COMPILATION_CACHE_DIR") or files.cache_folder() / "compiled"
+    )
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    show = warnings.showwarning
+
+    def drop_damaged(message: Warning | str, *rest: Any) -> None:
+        """JAX only warns of an entry that it cannot read, and would never replace it."""
+        if damaged := re.match(
+            r"Error reading persistent compilation cache entry for '(\w+)'", str(message)
+        ):
+            for entry in folder.glob(f"{damaged[1]}-*"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+        else:
+            show(message, *rest)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", "Error reading persistent compilation cache")
+        warnings.showwarning = drop_damaged  # type: ignore[assignment]
         yield
-    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise UserError(
-            "Out of memory. In training, --config.train.remat=true gives the same result in less "
-            "memory.\nBeyond that, use more devices, or lower --config.train.batch_size or "
-            "--config.data.image_size."
-        ) from None

@@ -9,6 +9,8 @@ import grain
 import numpy as np
 
 from chrf_jax.data.dataset import Record
+from chrf_jax.data.images import Preparation
+from chrf_jax.settings.parts import ImageSettings
 
 Batch = tuple[np.ndarray, np.ndarray]  # inputs [batch, …], labels [batch, levels]
 
@@ -16,6 +18,16 @@ Batch = tuple[np.ndarray, np.ndarray]  # inputs [batch, …], labels [batch, lev
 class Loader(Protocol):
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
         """What the network takes for a record, changed at random if given `rng`."""
+
+
+def preparation(images: ImageSettings, train: bool) -> Preparation:
+    ratio = images.train_resize_ratio if train else images.test_resize_ratio
+    return Preparation(
+        size=images.image_size,
+        resize=round(images.image_size * ratio),
+        keep_aspect=images.resize == "shorter_side",
+        flip=train and images.flip,
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,4 +57,6 @@ FIGURES: dict[str, dict[str, float]] = {
 
 def row_for(preset: str) -> str | None:
     """The paper's row that a preset stands for or, like `cub:small`, is derived from."""
-    return next((row for row in (preset, preset.partition(":")[0]) if row in FIGURES), None)
+    name, _, variants = preset.partition(":")
+    rows = [*(f"{name}:{variant}" for variant in reversed(variants.split(","))), name]
+    return next((row for row in rows if row in FIGURES), None)

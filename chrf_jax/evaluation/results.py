@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from etils import epath
 
-from chrf_jax.base import files, tables
+from chrf_jax.base import tables
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import metrics
 from chrf_jax.evaluation.answers import Answers
@@ -57,7 +56,12 @@ def summarize(
     }
 
 
-def save(folder: epath.Path, results: Results, answers: Answers, taxonomy: Taxonomy) -> None:
+def as_stored(results: Results) -> Results:
+    return json.loads(json.dumps(results))
+
+
+def as_files(results: Results, answers: Answers, taxonomy: Taxonomy) -> dict[str, bytes]:
+    """results.json comes last, since it marks a run as finished."""
     columns: dict[str, Sequence[object]] = {"id": answers.ids}
     for level, names, ranking, labels in zip(
         taxonomy.levels, taxonomy.names, answers.main, answers.labels.T, strict=True
@@ -70,10 +74,10 @@ def save(folder: epath.Path, results: Results, answers: Answers, taxonomy: Taxon
             labels < 0, "", np.where(best == labels, "1", "0")
         ).tolist()
     rows = [list(columns), *zip(*columns.values(), strict=True)]
-    folder.mkdir(parents=True, exist_ok=True)
-    files.write_text(folder / "predictions.csv", tables.as_csv(rows))
-    # Written last, since it marks a run as finished.
-    files.write_text(folder / "results.json", json.dumps(results, indent=2) + "\n")
+    return {
+        "predictions.csv": tables.as_csv(rows).encode(),
+        "results.json": (json.dumps(results, indent=2) + "\n").encode(),
+    }
 
 
 def render(results: Results) -> str:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chrf_jax.backbones import Backbone, ResNet
+from chrf_jax.backbones import Backbone
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, from 0 to 1
 Size = tuple[int, int]  # width and height
@@ -24,10 +24,8 @@ class Grid:
     def of(cls, backbone: Backbone, size: int, cells: int) -> "Grid":
         strides = (backbone.stride(stop + 1) for stop in range(len(backbone.strides)))
         stride = min(strides, key=lambda stride: abs(size / stride - cells))
-        # Pooling and patches tile the square. A ResNet's padded strides centre the first cell on
-        # the first pixel instead, which stretching a map over the square would miss by half a cell.
-        first = 0.5 if isinstance(backbone, ResNet) else stride / 2
-        return cls(cells, first / size, stride / size)
+        # Simply stretching a map over the square could miss by half a cell.
+        return cls(cells, backbone.first_centre(stride) / size, stride / size)
 
     def weights(self, places: np.ndarray, cells: int) -> np.ndarray:
         """[places, cells]: interpolates a map, which may be pooled from this grid. 0 outside."""

@@ -44,7 +44,7 @@ def of_test_split(run: Run, root: str | None, gaze_table: str | None, screen: Sc
     birds, looks = Birds.beside(records), None
     if gaze_table:
         looks = gaze.read(files.absolute(gaze_table), screen, run.taxonomy.levels, ids, birds.ids)
-    note = sources.shortfall(run.config.data.name, dataset) or run.provenance["data_note"]
+    note = sources.shortfall(run.settings.data.name, dataset) or run.provenance["data_note"]
     return Material(records, True, note, _unknown_classes(run, found), birds, looks)
 
 

@@ -34,7 +34,15 @@ class Observer:
         self.run, self.name = run, name
         self._predictor, self._variables, self.step = trained.restore(run)
         method = self._predictor.method
-        self._maps = jax.jit(lambda variables, pixels: method.bind(variables).maps(pixels))
+        self._maps = jax.jit(
+            lambda variables, pixels: method.bind(variables).maps(method.prepare(pixels))
+        )
+
+    def shapes(self) -> Maps:
+        """Which maps the model has."""
+        side = self._predictor.preparation.size
+        pixels = jax.ShapeDtypeStruct((devices.round_up(BATCH_SIZE), side, side, 3), np.uint8)
+        return self._maps.eval_shape(self._variables, pixels)
 
     def answer(self, records: Sequence[Record]) -> Answers:
         return self._predictor.answer(self._variables, records)

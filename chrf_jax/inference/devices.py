@@ -1,7 +1,6 @@
 """The devices and hosts that a run is spread over."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh
 
-from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
-from chrf_jax.training.step import by_batch
+from chrf_jax.layers.sharding import by_batch
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> None:
@@ -36,11 +34,6 @@ def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> 
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if on_this_machine else None,
     )
-
-
-def keep_compilations() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
 
 
 def make_mesh() -> Mesh:

@@ -7,31 +7,31 @@ from collections.abc import Callable, Generator, Sequence
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import ConfigDict
 
-from chrf_jax import recipe
 from chrf_jax.base.progress import image_bar
 from chrf_jax.data.dataset import Record
-from chrf_jax.data.pipeline import Loader, Pipeline
+from chrf_jax.data.pipeline import Loader, Pipeline, preparation
 from chrf_jax.evaluation import calibration
 from chrf_jax.evaluation.answers import Answers, collect
 from chrf_jax.inference import devices
+from chrf_jax.inference.step import make_predict_step
 from chrf_jax.inference.trunk_cache import TrunkCache
 from chrf_jax.methods.method import Method, Prediction, Variables
-from chrf_jax.training import build
-from chrf_jax.training.step import make_predict_step
+from chrf_jax.settings.run import Settings
 
 Callback = Callable[[], None]
 
 
 class Predictor:
-    def __init__(self, config: ConfigDict, method: Method, mesh: Mesh) -> None:
-        self.method, self.mesh, self.threads = method, mesh, config.data.threads
-        self.preparation = build.preparation(config, train=False)
-        self.batch_size = devices.round_up(build.phases(config)[-1].batch_size)
-        self.calibration: calibration.Calibration | None = None
-        self._main_output = "tree" if config.model.decode == "tree" else method.main_output
-        self._caches_trunk = recipe.caches_trunk(config)
+    def __init__(
+        self, settings: Settings, method: Method, mesh: Mesh, fitted: calibration.Calibration | None
+    ) -> None:
+        self.method, self.mesh, self.threads = method, mesh, settings.images.threads
+        self.preparation = preparation(settings.images, train=False)
+        self.batch_size = devices.round_up(settings.phases[-1].batch_size)
+        self.calibration = fitted
+        self._main_output = "tree" if settings.model.decode == "tree" else method.main_output
+        self._caches_trunk = settings.train.caches_trunk
         self._cache: TrunkCache | None = None
         self._from_images = make_predict_step(method, mesh)
         self._from_cache = make_predict_step(method.clone(after_trunk=True), mesh)

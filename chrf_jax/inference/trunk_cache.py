@@ -1,19 +1,21 @@
 """A frozen trunk's output for each photo, computed once and kept on disk.
 
 A folder is named by all that decides the output but the photo, and a file by the photo's content.
+A file holds the numbers, then their CRC.
 """
 
 import contextlib
 import hashlib
 import logging
 import shutil
+import zlib
 from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 from etils import epath
 
-from chrf_jax.backbones import Stages
+from chrf_jax.backbones.trunk import Trunk
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, gigabytes
 from chrf_jax.base.progress import image_bar
@@ -24,13 +26,13 @@ from chrf_jax.methods.method import Method, Variables
 
 log = logging.getLogger(__name__)
 
-VERSION = 1  # raise it when a backbone or the decoding of photos computes something else
+VERSION = 2  # raise it when a backbone or the decoding of photos computes something else
 STORED = np.dtype("<f2")
 
 
 class TrunkCache:
     def __init__(self, method: Method, preparation: Preparation, variables: Variables) -> None:
-        trunk = Stages(method.backbone, stop=method.trunk_stages)
+        trunk = Trunk(method.backbone, stop=method.trunk_stages)
         own = {kind: parts["trunk"] for kind, parts in variables.items() if "trunk" in parts}
         self._variables, self._preparation = jax.device_get(own), preparation
 
@@ -44,7 +46,8 @@ class TrunkCache:
         side = preparation.size
         images = jax.ShapeDtypeStruct((self._batch_size, side, side, 3), np.uint8)
         self._shape = self._compute.eval_shape(self._variables, images).shape[1:]
-        self._file_size = STORED.itemsize * int(np.prod(self._shape))
+        self._count = int(np.prod(self._shape))
+        self._sound: set[str] = set()
 
         recipe = VERSION, method.backbone, method.trunk_stages, method.dtype, preparation
         key = hashlib.sha256(repr(recipe).encode())
@@ -53,7 +56,7 @@ class TrunkCache:
         self._folder = epath.Path(files.cache_folder(), "trunk", key.hexdigest()[:32])
 
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
-        return np.fromfile(self._folder / record.digest, STORED).reshape(self._shape)
+        return np.fromfile(self._folder / record.digest, STORED, self._count).reshape(self._shape)
 
     def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
         """Each host computes what it lacks, since a shuffle can hand it any photo."""
@@ -67,14 +70,24 @@ class TrunkCache:
             for start, (images, _) in zip(range(0, len(missing), size), batches, strict=True):
                 outputs = np.asarray(self._compute(variables, images))
                 for record, output in zip(missing[start : start + size], outputs, strict=False):
-                    files.write_bytes(self._folder / record.digest, output.tobytes())
+                    content = output.tobytes()
+                    files.write_bytes(self._folder / record.digest, content + _crc(content))
+                    self._sound.add(record.digest)
                     bar.update()
                 if stop():
                     return
 
     def _holds(self, record: Record) -> bool:
         file = self._folder / record.digest
-        return file.exists() and file.stat().length == self._file_size
+        if record.digest not in self._sound and file.exists():
+            content = file.read_bytes()
+            if len(content) == self._file_size and content[-4:] == _crc(content[:-4]):
+                self._sound.add(record.digest)
+        return record.digest in self._sound
+
+    @property
+    def _file_size(self) -> int:
+        return STORED.itemsize * self._count + 4
 
     def _announce(self, photos: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -88,3 +101,7 @@ class TrunkCache:
                 "Make room, point CHRF_CACHE at a larger disk, or lower --config.data.image_size."
             )
         log.info("%s. Later runs reuse it.", claim)
+
+
+def _crc(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "little")

@@ -38,6 +38,19 @@ def known_mean(values: Array, labels: Array) -> Array:
     return jnp.where(labels >= 0, values, 0).mean()
 
 
+def device_mean(x: Array, axis_name: str | None) -> Array:
+    return x if axis_name is None else jax.lax.pmean(x, axis_name)
+
+
+def whole_batch(x: Array, axis_name: str | None) -> Array:
+    """Every device's rows. Unlike after `all_gather`, `shard_map` knows that all have the same."""
+    if axis_name is None:
+        return x
+    rows = jnp.zeros((jax.lax.axis_size(axis_name), *x.shape), x.dtype)
+    rows = jax.lax.psum(rows.at[jax.lax.axis_index(axis_name)].set(x), axis_name)
+    return rows.reshape(-1, *x.shape[1:])
+
+
 class Conv(nn.Module):
     """A square convolution, padded symmetrically as in PyTorch."""
 

@@ -8,15 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chrf_jax.layers.basic import widen
+from chrf_jax.layers.basic import device_mean, widen
 
 
 class BatchNorm(nn.Module):
+    """Normalises the last axis. State: `batch_stats`, which move only with `train`.
+
+    Under `pmap` or `shard_map`, give the batch's `axis_name`. Under `jit` it sees the whole batch.
+    """
+
     epsilon: float = 1e-5
     update_weight: float = 0.1
+    axis_name: str | None = None
 
     @nn.compact
-    def __call__(self, x: Array, train: bool) -> Array:
+    def __call__(self, x: Array, train: bool = False) -> Array:
         channels = x.shape[-1]
         scale = self.param("scale", nn.initializers.ones, channels, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, channels, jnp.float32)
@@ -26,8 +32,12 @@ class BatchNorm(nn.Module):
         if not train or self.is_initializing():
             gain = scale * jax.lax.rsqrt(kept_var.value + self.epsilon)
             return ((rows - kept_mean.value) * gain + bias).astype(x.dtype).reshape(x.shape)
-        y, mean, var = _by_batch(rows, scale, bias, self.epsilon)
-        unbiased = var * len(rows) / max(len(rows) - 1, 1)
+        if self.axis_name is None:
+            count, (y, mean, var) = len(rows), _by_batch(rows, scale, bias, self.epsilon)
+        else:
+            count = len(rows) * jax.lax.axis_size(self.axis_name)
+            (y, mean, var), _ = _forward(rows, scale, bias, self.epsilon, self.axis_name)
+        unbiased = var * count / max(count - 1, 1)
         kept_mean.value += self.update_weight * (mean - kept_mean.value)
         kept_var.value += self.update_weight * (unbiased - kept_var.value)
         return y.reshape(x.shape)
@@ -39,9 +49,11 @@ def _by_batch(rows: Array, scale: Array, bias: Array, epsilon: float) -> tuple[A
     return _forward(rows, scale, bias, epsilon)[0]
 
 
-def _forward(rows: Array, scale: Array, bias: Array, epsilon: float) -> tuple[Any, Any]:
-    mean = widen(rows).mean(0)
-    var = jnp.square(rows - mean).mean(0)
+def _forward(
+    rows: Array, scale: Array, bias: Array, epsilon: float, axis_name: str | None = None
+) -> tuple[Any, Any]:
+    mean = device_mean(widen(rows).mean(0), axis_name)
+    var = device_mean(jnp.square(rows - mean).mean(0), axis_name)
     inverse = jax.lax.rsqrt(var + epsilon)
     y = ((rows - mean) * (scale * inverse) + bias).astype(rows.dtype)
     return (y, mean, var), (rows, mean, inverse, scale)

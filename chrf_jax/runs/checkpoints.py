@@ -1,42 +1,89 @@
-"""Orbax checkpoints. The latest alone is kept, and it opens on any number of devices."""
+"""Orbax checkpoints. The latest two are kept, and they open on any number of devices."""
 
 import contextlib
 import functools
+import logging
 import re
+import uuid
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Mesh
+from jax.sharding import Sharding
 
 from chrf_jax.base.errors import UserError
-from chrf_jax.training.step import State, replicated
+
+log = logging.getLogger(__name__)
+
+ITEMS = "variables", "optimizer"
+
+
+def steps(run_folder: epath.Path) -> list[int]:
+    """Of the checkpoints that were finished, the latest first."""
+    folder = run_folder / "checkpoints"
+    found = ocp.step.standard_name_format().find_all(folder) if folder.exists() else ()
+    return sorted((each.step for each in found), reverse=True)
 
 
 def latest_step(run_folder: epath.Path) -> int:
-    """0 if no whole checkpoint exists."""
-    folder = run_folder / "checkpoints"
-    if not folder.exists():
-        return 0
-    return max(
-        (found.step for found in ocp.step.standard_name_format().find_all(folder)), default=0
-    )
+    return next(iter(steps(run_folder)), 0)
 
 
-def restore(run_folder: epath.Path, step: int, item: str, shapes: Any, mesh: Mesh) -> Any:
-    """Reads `variables` or `optimizer`, replicated over the mesh."""
-    target = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(mesh)), shapes
-    )
+def sound_step(run_folder: epath.Path, sharding: Sharding) -> int:
+    """The latest checkpoint that can be read whole. 0 if there is none at all."""
+    faults = []
+    for step in steps(run_folder):
+        try:
+            for item in ITEMS:
+                restore(run_folder, step, item, None, sharding)
+        except UserError as fault:
+            faults.append(str(fault).partition("\n")[0])
+            continue
+        if faults:
+            log.warning("%s\nGoing on from the one before, at step %d.", faults[0], step)
+        return step
+    if faults:
+        raise UserError(f"{faults[0]}\nRestore it from a copy, or choose another --workdir.")
+    return 0
+
+
+def set_aside(run_folder: epath.Path, after: int) -> None:
+    """Later checkpoints are damaged, and in the way. The fault may be passing, so they are kept."""
+    for step in steps(run_folder):
+        if step > after:
+            name = f"damaged-{step}-{uuid.uuid4().hex[:8]}"
+            (run_folder / "checkpoints" / str(step)).rename(run_folder / name)
+            log.warning("The damaged checkpoint is now %s, and can be deleted.", run_folder / name)
+
+
+def restore(run_folder: epath.Path, step: int, item: str, shapes: Any, sharding: Sharding) -> Any:
+    """Reads one of `ITEMS`. Without `shapes`, it has the structure in which it was stored."""
     folder = run_folder / "checkpoints" / str(step)
+    cure = "If it is a copy, copy it again. Or give the training command again, to redo its steps."
     with (
-        _faults(f"Cannot read the checkpoint {folder}", "If it is a copy, copy it again."),
+        _faults(f"Cannot read the checkpoint {folder}", cure),
         ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader,
     ):
-        wanted = ocp.args.Composite(**{item: ocp.args.StandardRestore(target)})
-        return reader.restore(folder, wanted)[item]
+        if shapes is None:
+            shapes = ocp.StandardCheckpointHandler().metadata(folder / item).tree
+        target = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
+        )
+        wanted: dict[str, Any] = {item: ocp.args.StandardRestore(target)}
+        if (folder / "checksums").exists():  # format version 1 has none
+            wanted["checksums"] = ocp.args.JsonRestore()
+        found = reader.restore(folder, ocp.args.Composite(**wanted))
+        if "checksums" in wanted and found["checksums"][item] != _checksum(found[item]):
+            raise ValueError("its numbers are not those that were saved")
+        return found[item]
+
+
+def _checksum(tree: Any) -> int:
+    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree))
 
 
 @contextlib.contextmanager
@@ -60,13 +107,14 @@ class Writer:
             f"Cannot save a checkpoint in {run_folder}",
             "The last whole one is kept. Mend that, and the same command resumes.",
         )
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(run_folder / "checkpoints", options=options)
 
-    def save(self, step: int, state: State) -> None:
+    def save(self, step: int, variables: Any, optimizer: Any) -> None:
+        trees = dict(zip(ITEMS, (variables, optimizer), strict=True))
         items = ocp.args.Composite(
-            variables=ocp.args.StandardSave(state.variables),
-            optimizer=ocp.args.StandardSave(state.optimizer),
+            checksums=ocp.args.JsonSave({item: _checksum(tree) for item, tree in trees.items()}),
+            **{item: ocp.args.StandardSave(tree) for item, tree in trees.items()},
         )
         with self._faults():
             self._manager.save(step, args=items)

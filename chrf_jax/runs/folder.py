@@ -3,42 +3,40 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
-import pathlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import filelock
 from etils import epath
-from ml_collections import ConfigDict
 
-from chrf_jax.base import files
+from chrf_jax.base import files, own_code
 from chrf_jax.base.errors import UserError
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.data.dataset import Dataset, Learnt
+from chrf_jax.data.dataset import Learnt
 from chrf_jax.evaluation.calibration import Calibration
-from chrf_jax.settings import schema
-from chrf_jax.settings.data import DataSettings
+from chrf_jax.runs import formats
+from chrf_jax.settings.run import Settings
 
-FORMAT_VERSION = 1
-FUSION_FILE = "fusion.py"
-CALIBRATION_FILE = "calibration.json"
+log = logging.getLogger(__name__)
+
+CONFIG_FILE = "config.json"
+TAXONOMY_FILE = "taxonomy.csv"
 SEEN_FILE = "seen_photos.txt"
+CALIBRATION_FILE = "calibration.json"
+RESULTS_FILE = "results.json"
+PREDICTIONS_FILE = "predictions.csv"
+METRICS_FILE = "metrics.jsonl"
+WEIGHTS_FILE = "model.safetensors"
 CONTENTS = (
-    *("taxonomy.csv", "checkpoints", "metrics.jsonl", "results.json", "predictions.csv"),
-    *(FUSION_FILE, CALIBRATION_FILE, SEEN_FILE),
+    *(TAXONOMY_FILE, "checkpoints", METRICS_FILE, RESULTS_FILE, PREDICTIONS_FILE),
+    *(CALIBRATION_FILE, SEEN_FILE),
 )
 
 
-def default_workdir(config: ConfigDict) -> str:
-    return f"runs/{config.name.replace(':', '-')}-seed{config.seed}"
-
-
-def source_fingerprint() -> str:
-    package = pathlib.Path(__file__).parents[1]
-    sources = sorted(file for file in package.rglob("*.py") if file.parent != package / "configs")
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:16]
+class Damaged(UserError):
+    """A stored file is not what was written."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +51,17 @@ class Run:
         return run
 
     def exists(self) -> bool:
-        return (self.folder / "config.json").exists()
+        return self.has(CONFIG_FILE)
 
-    def check_ownership(self) -> None:
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def check_ownership(self, more: Iterable[str] = ()) -> None:
         """Refuses a folder in which a new run would replace somebody's files."""
         if self.exists():
             if self.exported_step:
                 raise UserError(f"{self.folder} is an export. Choose another --workdir.")
-        elif taken := [name for name in CONTENTS if (self.folder / name).exists()]:
+        elif taken := [name for name in (*CONTENTS, *more) if self.has(name)]:
             raise UserError(
                 f"{self.folder} is not a run folder, yet has {taken[0]}. Choose another --workdir."
             )
@@ -80,26 +81,22 @@ class Run:
             yield
 
     @functools.cached_property
-    def _stored(self) -> dict[str, Any]:
-        stored = self.read_json("config.json")
-        if "format_version" not in stored:
-            raise UserError(f"{self.folder} is not a run folder: its config.json is not ours.")
-        if stored["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{self.folder} was written by a newer chrf_jax. Upgrade to open it.")
-        return stored
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return read_config(self.folder / CONFIG_FILE)
 
     @property
-    def config(self) -> ConfigDict:
-        """The resolved settings."""
-        stored = {
-            k: v for k, v in self._stored.items() if k not in ("format_version", "provenance")
-        }
-        return ConfigDict(stored | {"data": dataclasses.asdict(DataSettings()) | stored["data"]})
+    def settings(self) -> Settings:
+        """Reading them executes nothing."""
+        return Settings.of(self._stored[0])
+
+    @property
+    def records(self) -> dict[str, Any]:
+        return self._stored[1]
 
     @property
     def provenance(self) -> dict[str, Any]:
         """Versions, devices, fingerprints, and how the data and recipe differ from the paper's."""
-        return self._stored["provenance"]
+        return self.records["provenance"]
 
     @property
     def exported_step(self) -> int | None:
@@ -108,47 +105,108 @@ class Run:
 
     @property
     def calibration(self) -> Calibration | None:
-        fitted = (self.folder / CALIBRATION_FILE).exists()
-        return Calibration(**self.read_json(CALIBRATION_FILE)) if fitted else None
-
-    def write_calibration(self, calibration: Calibration) -> None:
-        text = json.dumps(dataclasses.asdict(calibration), indent=2) + "\n"
-        files.write_text(self.folder / CALIBRATION_FILE, text)
+        fitted = self.has(CALIBRATION_FILE) or CALIBRATION_FILE in self.records["checksums"]
+        return Calibration(**_with_tuples(self.read_json(CALIBRATION_FILE))) if fitted else None
 
     @functools.cached_property
     def taxonomy(self) -> Taxonomy:
-        return Taxonomy.read(self.folder / "taxonomy.csv", separators=",")
+        return Taxonomy.read(self.checked(TAXONOMY_FILE), separators=",")
 
     @property
     def seen_digests(self) -> set[str]:
         """Of the training and validation photos."""
-        return set(files.read_text(self.folder / SEEN_FILE).split())
+        return set(self.read(SEEN_FILE).decode().split())
 
     @property
     def learnt(self) -> Learnt:
-        data = schema.read(DataSettings, self.config.data.to_dict())
-        return Learnt(data, self.taxonomy, self.provenance["data_fingerprint"], self.seen_digests)
+        fingerprint = self.provenance["data_fingerprint"]
+        return Learnt(self.settings.data, self.taxonomy, fingerprint, self.seen_digests)
 
-    def write_data(self, dataset: Dataset) -> None:
-        files.write_text(self.folder / "taxonomy.csv", dataset.taxonomy.as_csv())
-        seen = [*dataset.splits["train"], *dataset.splits.get("val", ())]
-        files.write_text(self.folder / SEEN_FILE, "".join(f"{r.digest}\n" for r in seen))
+    def own_copies(self) -> dict[str, str]:
+        """Each `model` setting that names a user's class, pointed at the run's copy of the file."""
+        copies = {}
+        for key, spec in self.settings.own_code().items():
+            copies[f"model.{key}"] = f"{self.checked(f'{key}.py')}:{own_code.class_of(spec)}"
+            log.warning("Running the code in %s.", self.folder / f"{key}.py")
+        return copies
 
-    @property
-    def fusion_source(self) -> str:
-        """The run's copy of the user's own fusion module, if it has one."""
-        own = ".py:" in self.config.model.get("fusion", "")
-        return files.read_text(self.folder / FUSION_FILE) if own else ""
+    def read(self, name: str) -> bytes:
+        file, expected = self.folder / name, self.records["checksums"].get(name)
+        if not file.exists():
+            raise self._damaged(name, "is missing")
+        content = file.read_bytes()
+        if expected and files.checksum(content) != expected:
+            raise self._damaged(name, "is damaged or changed: its checksum is not config.json's")
+        # Format version 1 has no checksums, but a power cut leaves its marks on a table.
+        cut = b"\0" in content or not content.endswith(b"\n")
+        if not expected and cut and name.endswith((".csv", ".txt")):
+            raise self._damaged(name, "is damaged: it does not end with a whole line")
+        return content
 
-    def write_config(self, config: ConfigDict, provenance: dict[str, Any]) -> None:
-        stored = {"format_version": FORMAT_VERSION, **config.to_dict(), "provenance": provenance}
-        files.write_text(self.folder / "config.json", json.dumps(stored, indent=2) + "\n")
+    def checked(self, name: str) -> epath.Path:
+        self.read(name)
+        return self.folder / name
+
+    def is_sound(self, name: str) -> bool:
+        with contextlib.suppress(Damaged):
+            self.read_json(name) if name.endswith(".json") else self.read(name)
+            return True
+        return False
 
     def read_json(self, name: str) -> dict[str, Any]:
-        def with_tuples(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: tuple(value) if isinstance(value, list) else value for key, value in pairs}
-
         try:
-            return json.loads(files.read_text(self.folder / name), object_pairs_hook=with_tuples)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{self.folder / name} is damaged: {error}.") from None
+            return json.loads(self.read(name))
+        except ValueError as error:
+            raise self._damaged(name, f"is damaged: {error}") from None
+
+    def _damaged(self, name: str, fault: str) -> Damaged:
+        cure = "give the training command again"
+        if self.exported_step:
+            cure = "export the run again"
+        elif name == CALIBRATION_FILE and any(
+            each.with_validation for each in self.settings.phases
+        ):
+            cure = "train anew in another --workdir"  # its photos are no longer unseen
+        return Damaged(f"{self.folder / name} {fault}.\nRestore it from a copy, or {cure}.")
+
+    def write(
+        self, contents: Mapping[str, bytes], settings: Settings | None = None, **records: Any
+    ) -> None:
+        """Writes config.json, in which what is not given stays as it is, and then the files.
+
+        So their checksums go first. If the files do not follow, resuming writes them again.
+        """
+        values = (settings or self.settings).values()
+        records = {
+            name: records[name] if name in records else self.records[name]
+            for name in formats.RECORDS
+        }
+        records["checksums"] = records["checksums"] | {
+            name: files.checksum(content) for name, content in contents.items()
+        }
+        config = as_json(formats.written(values, records))
+        for name, content in {CONFIG_FILE: config, **contents}.items():
+            files.write_bytes(self.folder / name, content)
+        vars(self).pop("taxonomy", None)
+        vars(self)["_stored"] = values, records
+
+
+def read_config(file: epath.Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings by dotted key, and the records."""
+    try:
+        stored = json.loads(files.read_text(file))
+        if not isinstance(stored, dict) or "format_version" not in stored:
+            raise UserError(f"{file.parent} is not a run folder: its {file.name} is not ours.")
+        if stored["format_version"] > formats.VERSION:
+            raise UserError(f"{file.parent} was written by a newer chrf_jax. Upgrade to open it.")
+        return formats.read(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"{file} is damaged: {error}.\nRestore it from a copy.") from None
+
+
+def as_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}

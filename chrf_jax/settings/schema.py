@@ -106,13 +106,20 @@ class Setting(NamedTuple):
     default: Any
 
 
+def derived(default: T) -> T:
+    """A field that follows from the others, and cannot be set."""
+    return dataclasses.field(default=default, metadata={"derived": True})
+
+
 def declared(owner: type, prefix: str = "") -> dict[str, Setting]:
     """Each field of a dataclass that has a default, and that a flag can give."""
     annotations = typing.get_type_hints(owner, include_extras=True)
     return {
         prefix + field.name: Setting(kind, field.default)
         for field in dataclasses.fields(owner)
-        if field.default is not dataclasses.MISSING and (kind := Kind.of(annotations[field.name]))
+        if field.default is not dataclasses.MISSING
+        and "derived" not in field.metadata
+        and (kind := Kind.of(annotations[field.name]))
     }
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chrf_jax import recipe
 from chrf_jax.base import tables
 from chrf_jax.base.errors import UserError
 from chrf_jax.evaluation import metrics, published
 from chrf_jax.runs.folder import Run
+from chrf_jax.settings.run import differences
 
 
 class Measured(NamedTuple):
@@ -35,7 +35,7 @@ class Group:
 
     @property
     def seeds(self) -> list[int]:
-        return sorted(member.run.config.seed for member in self.members)
+        return sorted(member.run.settings.seed for member in self.members)
 
     @property
     def scores(self) -> np.ndarray:
@@ -50,7 +50,7 @@ class Group:
         return self.scores.mean(1).std(0, ddof=1) if len(self.members) > 1 else None
 
     def published(self) -> dict[str, float] | None:
-        row = published.row_for(self.first.run.config.preset)
+        row = published.row_for(self.first.run.settings.preset)
         return published.FIGURES[row] if row else None
 
     def caveats(self) -> list[str]:
@@ -59,7 +59,7 @@ class Group:
         return [f"not the paper's {what}" for what, key in CAVEATS.items() if provenance[key]]
 
     def changes_from(self, other: "Group") -> list[str]:
-        return list(recipe.differences(other.first.setup, self.first.setup).values())
+        return list(differences(other.first.setup, self.first.setup).values())
 
     def gains_over(self, other: "Group") -> list[tuple[float, float, float]]:
         """For each measure the difference and its 95% interval, paired image by image."""
@@ -77,8 +77,8 @@ def compare(runs: Sequence[Run]) -> list[list[Group]]:
         if group := next((g for g in groups if g.first.setup == measured.setup), None):
             group.members.append(measured)
         else:
-            name = measured.run.config.name
-            namesakes = sum(g.first.run.config.name == name for g in groups)
+            name = measured.run.settings.name
+            namesakes = sum(g.first.run.settings.name == name for g in groups)
             groups.append(Group(f"{name} ({namesakes + 1})" if namesakes else name, [measured]))
     by_questions: dict[tuple[tuple[str, ...], ...], list[Group]] = {}
     for group in groups:
@@ -89,13 +89,13 @@ def compare(runs: Sequence[Run]) -> list[list[Group]]:
 def _measure(run: Run) -> Measured:
     if not (run.folder / "results.json").exists():
         raise UserError(f"{run.folder} is not finished: it has no results.json. Resume it first.")
-    setup = recipe.essentials(run.config) | {
+    setup = run.settings.essentials() | {
         "source": run.provenance["source_fingerprint"],
         "data": run.provenance["data_fingerprint"],
         "precision": run.provenance["devices"]["dtype"],
     }
     del setup["seed"]
-    header, *rows = (cells for _, cells in tables.read(run.folder / "predictions.csv", ","))
+    header, *rows = (cells for _, cells in tables.read(run.checked("predictions.csv"), ","))
     columns = dict(zip(header, zip(*rows, strict=True), strict=True))
     levels = run.taxonomy.levels
     truths = [columns[f"true_{level}"] for level in levels]

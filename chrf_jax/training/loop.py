@@ -1,6 +1,7 @@
 """The one training loop: phases, logging, validation and checkpoints."""
 
 import contextlib
+import dataclasses
 import logging
 import threading
 import time
@@ -12,27 +13,32 @@ import numpy as np
 from chrf_jax.backbones import weights
 from chrf_jax.base import allocator
 from chrf_jax.base.progress import image_bar
-from chrf_jax.data.pipeline import Loader, Pipeline
+from chrf_jax.data.pipeline import Loader, Pipeline, preparation
 from chrf_jax.evaluation import calibration, metrics
 from chrf_jax.evaluation.answers import Answers
 from chrf_jax.inference import devices
 from chrf_jax.inference.predictor import Predictor
-from chrf_jax.methods.method import Variables
+from chrf_jax.layers.sharding import replicated
+from chrf_jax.methods.method import Variables, initial, shapes
 from chrf_jax.runs import checkpoints
-from chrf_jax.training import build, signals
+from chrf_jax.runs.folder import CALIBRATION_FILE, Run, as_json
+from chrf_jax.settings.parts import Phase
 from chrf_jax.training.meter import Meter
 from chrf_jax.training.metrics_log import MetricsLog
-from chrf_jax.training.optimizer import Phase
+from chrf_jax.training.optimizer import make_optimizer, make_schedule
 from chrf_jax.training.plan import Plan
-from chrf_jax.training.step import State, make_train_step, replicated, trainable
+from chrf_jax.training.step import State, make_train_step, trainable
 
 log = logging.getLogger(__name__)
 
 
-def train(plan: Plan) -> Answers | None:
+class _Stopped(Exception):
+    """All hosts have agreed to stop."""
+
+
+def train(plan: Plan, stop: threading.Event) -> Answers | None:
     """Trains to the last step and answers on the reported split. None if asked to stop first."""
     with contextlib.ExitStack() as stack:
-        stop = stack.enter_context(signals.stop_requests())
         writer = stack.enter_context(contextlib.closing(checkpoints.Writer(plan.run.folder)))
         metrics_log = None
         if devices.is_first_host():
@@ -41,7 +47,7 @@ def train(plan: Plan) -> Answers | None:
         trainer = _Trainer(plan, writer, metrics_log, stop)
         try:
             return trainer.train()
-        except signals.Stopped:
+        except _Stopped:
             log.info("Stopping at step %d. The same command resumes.", trainer.step)
             return None
 
@@ -55,10 +61,10 @@ class _Trainer:
         stop: threading.Event,
     ) -> None:
         self.plan, self.writer, self.metrics_log, self.stop = plan, writer, metrics_log, stop
-        self.settings = plan.config.train
+        self.settings = plan.settings.train
         self.mesh = devices.make_mesh()
-        self.predictor = Predictor(plan.config, plan.method, self.mesh)
-        self.predictor.calibration = plan.run.calibration
+        fitted = Run(plan.run.folder).calibration  # as the first host has left it
+        self.predictor = Predictor(plan.settings, plan.method, self.mesh, fitted)
         self.step = plan.step
         self.saved_at = time.monotonic()
         self.meter = Meter(plan.dataset.taxonomy.levels)
@@ -70,35 +76,34 @@ class _Trainer:
         cache = self.predictor.trunk_cache(variables, needed, self.stop.is_set)
         self._check_for_stop()
         start = 0
-        for number, phase in enumerate(build.phases(plan.config), 1):
-            if self.step < start + phase.steps:
+        for number, phase in enumerate(plan.settings.phases, 1):
+            if self.step < start + phase.total_steps:
                 variables = self._train_phase(number, phase, start, variables, cache)
-            start += phase.steps
+            start += phase.total_steps
             if self.step == start == plan.calibration_step and plan.validation:
                 self._calibrate(variables)
         return self.predictor.answer(variables, reported, self._check_for_stop)
 
     def _check_for_stop(self) -> None:
         if devices.on_any_host([self.stop.is_set()])[0]:
-            raise signals.Stopped
+            raise _Stopped
 
     def _calibrate(self, variables: Variables) -> None:
         fitted = self.predictor.calibrate(variables, self.plan.validation, self._check_for_stop)
         calibration.warn_if_unfounded(fitted.photos)
         if devices.is_first_host():
-            self.plan.run.write_calibration(fitted)
+            self.plan.run.write({CALIBRATION_FILE: as_json(dataclasses.asdict(fitted))})
 
     def _first_variables(self) -> Variables:
         plan = self.plan
         if plan.step:
             log.info("Resuming %s from step %d.", plan.run.folder, plan.step)
-            shapes = weights.shapes(plan.method)
-            return checkpoints.restore(plan.run.folder, plan.step, "variables", shapes, self.mesh)
+            return self._restore("variables", shapes(plan.method))
         return self._replicated(
             lambda seed, pretrained: weights.graft(
-                weights.initial(plan.method, jax.random.key(seed)), pretrained
+                initial(plan.method, jax.random.key(seed)), pretrained
             ),
-            plan.config.seed,
+            plan.settings.seed,
             plan.pretrained,
         )
 
@@ -106,40 +111,51 @@ class _Trainer:
         whole = replicated(self.mesh)
         return jax.jit(function, in_shardings=whole, out_shardings=whole)(*arguments)
 
-    def _first_state(self, phase: Phase, start: int, variables: Variables) -> State:
-        """A phase begins with a fresh optimiser."""
-        optimizer = self._replicated(phase.optimizer().init, trainable(variables, phase))
-        if self.step > start:
-            folder = self.plan.run.folder
-            optimizer = checkpoints.restore(folder, self.step, "optimizer", optimizer, self.mesh)
-        return State(self._replicated(lambda step: step, np.int32(self.step)), variables, optimizer)
+    def _restore(self, item: str, like: Any) -> Any:
+        return checkpoints.restore(
+            self.plan.run.folder, self.step, item, like, replicated(self.mesh)
+        )
 
     def _train_phase(
         self, number: int, phase: Phase, start: int, variables: Variables, cache: Loader | None
     ) -> Variables:
-        config, records = self.plan.config, self.plan.records(phase)
-        state = self._first_state(phase, start, variables)
+        seed, images, records = (
+            self.plan.settings.seed,
+            self.plan.settings.images,
+            self.plan.records(phase),
+        )
+        method = self.plan.method.clone(freeze_trunk=phase.freeze_trunk, after_trunk=bool(cache))
+        optimizer, schedule = (
+            make_optimizer(phase, self.settings),
+            make_schedule(phase, self.settings),
+        )
+        moments = self._replicated(optimizer.init, trainable(variables, method))  # fresh each phase
+        if self.step > start:
+            moments = self._restore("optimizer", moments)
+        state = State(self._replicated(lambda step: step, np.int32(self.step)), variables, moments)
         # Each phase has streams of its own, apart from that of the initial weights.
-        key_seed, order_seed = np.random.SeedSequence([config.seed, number]).generate_state(2) // 2
+        key_seed, order_seed = np.random.SeedSequence([seed, number]).generate_state(2) // 2
         key = self._replicated(jax.random.key, key_seed)
         batches = Pipeline(
             records,
-            cache or build.preparation(config, train=True),
+            cache or preparation(images, train=True),
             phase.batch_size,
-            config.data.threads,
+            images.threads,
             jax.process_index(),
             jax.process_count(),
         ).training(int(order_seed), self.step - start)
-        method = self.plan.method.clone(after_trunk=cache is not None)
         train_step = make_train_step(
-            method, phase, self.mesh, config.data.brightness, config.data.saturation
+            method, optimizer, self.mesh, images.brightness, images.saturation
         )
         with contextlib.closing(batches):
             batch = devices.shard(next(batches), self.mesh)
             log.info("Compiling the training step of phase %d.", number)
             compiled = train_step.lower(state, *batch, key).compile()
             allocator.release_free_memory()
-            total, done = phase.steps * phase.batch_size, (self.step - start) * phase.batch_size
+            total, done = (
+                phase.total_steps * phase.batch_size,
+                (self.step - start) * phase.batch_size,
+            )
             self.meter.restart()
             with image_bar(f"Phase {number}", total, done) as bar:
                 while done < total:
@@ -148,7 +164,7 @@ class _Trainer:
                     batch = devices.shard(next(batches), self.mesh)  # while the device works
                     self.meter.add(self.step, step_metrics, phase.batch_size)
                     if self._logs_now() or self.step == start + 1 or done == total:
-                        rate = float(phase.rate_at(self.step - start - 1))
+                        rate = float(schedule(self.step - start - 1))
                         row = {"phase": number, "epoch": done / len(records), "rate": rate}
                         row |= self.meter.read()
                         self._log(row)
@@ -161,7 +177,7 @@ class _Trainer:
         return self.step % self.settings.log_every_steps == 0
 
     def _validation_due(self, images_done: int, phase: Phase) -> bool:
-        period = self.settings.validate_every_epochs * len(self.plan.dataset.splits["train"])
+        period = (self.settings.validate_every_epochs or 0) * len(self.plan.dataset.splits["train"])
         unseen = bool(self.plan.validation) and not phase.with_validation
         return unseen and period > 0 and images_done % period < phase.batch_size
 
@@ -176,17 +192,17 @@ class _Trainer:
         if validate and not stop:
             try:
                 self._validate(state.variables)
-            except signals.Stopped:
+            except _Stopped:
                 stop = True
         period = self.settings.checkpoint_every_steps
         if stop or timer or last or (period and self.step % period == 0):
             self.meter.check()  # a state that is not finite must not replace a good one
             if self.metrics_log:
                 self.metrics_log.flush()
-            self.writer.save(self.step, state)
+            self.writer.save(self.step, state.variables, state.optimizer)
             self.saved_at = time.monotonic()
         if stop:
-            raise signals.Stopped
+            raise _Stopped
 
     def _validate(self, variables: Variables) -> None:
         answers = self.predictor.answer(variables, self.plan.validation, self._check_for_stop)

@@ -43,5 +43,6 @@ class Meter:
         self.restart()
         for name, value in jax.device_get(self._latest).items():
             term, _, level = name.partition("/")
-            row[f"{term}/{self._levels[int(level)]}" if level else term] = float(value)
+            of_a_level = level.isdigit() and int(level) < len(self._levels)
+            row[f"{term}/{self._levels[int(level)]}" if of_a_level else name] = float(value)
         return row

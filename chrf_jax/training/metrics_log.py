@@ -16,14 +16,25 @@ log = logging.getLogger(__name__)
 FLUSH_SECONDS = 10
 
 
+def _parsed(line: bytes) -> dict[str, float] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and "step" in row else None
+
+
 class MetricsLog:
     """A bucket cannot append, so the file is replaced whole, every few seconds."""
 
     def __init__(self, run_folder: epath.Path, resumed_step: int) -> None:
         self._file = run_folder / "metrics.jsonl"
-        old = files.read_text(self._file).splitlines(keepends=True) if self._file.exists() else []
+        old = self._file.read_bytes().splitlines() if self._file.exists() else []
+        rows = [row for row in map(_parsed, old) if row]
+        if len(rows) < len(old):
+            log.warning("%s is damaged. Only its whole lines are kept.", self._file)
         # Steps after the checkpoint will be taken again.
-        self._lines = [line for line in old if json.loads(line)["step"] <= resumed_step]
+        self._lines = [json.dumps(row) + "\n" for row in rows if row["step"] <= resumed_step]
         self._events = run_folder / "tensorboard"
         self._staging = tempfile.TemporaryDirectory() if files.is_remote(run_folder) else None
         local = self._staging.name if self._staging else str(self._events)

@@ -1,46 +1,50 @@
-"""A phase of training, with its schedule and optimiser."""
+"""A phase's schedule and optimiser. Steps are counted from the start of the phase."""
 
-import dataclasses
+from collections import Counter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 
-from chrf_jax.methods.method import is_backbone
+from chrf_jax.backbones.trunk import is_backbone
+from chrf_jax.settings.parts import Phase, TrainSettings
 
 
-@dataclasses.dataclass(frozen=True)
-class Phase:
-    """Steps are counted from the start of the phase."""
+def make_schedule(phase: Phase, train: TrainSettings) -> optax.Schedule:
+    drops = {at: phase.milestone_factor**n for at, n in Counter(phase.milestone_steps).items()}
+    milestones = optax.piecewise_constant_schedule(phase.peak_rate, drops)
+    cosine = optax.cosine_decay_schedule(
+        phase.peak_rate, max(phase.schedule_steps - phase.warmup_steps, 1)
+    )
 
-    batch_size: int
-    rate: float
-    steps: int = 1
-    freeze_trunk: bool = True
-    weight_decay: float = 0.0
-    momentum: float = 0.9
-    rate_in_momentum: bool = False  # as in Caffe; PyTorch applies the rate after the momentum
-    backbone_rate_factor: float = 1.0
-    with_validation: bool = False  # trains on the validation photos too
-    warmup_steps: int = 0
-    milestone_steps: tuple[int, ...] = ()
-    milestone_factor: float = 0.1
-    step_factor: float = 1.0
+    def rate(step: Any) -> Any:
+        warmup = jnp.minimum((step + 1) / max(phase.warmup_steps, 1), 1)
+        if train.schedule == "cosine":
+            return warmup * cosine(jnp.maximum(step - phase.warmup_steps, 0))
+        return warmup * milestones(step) * phase.step_factor**step
 
-    def rate_at(self, step: Array | int) -> Array:
-        warmup = jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
-        passed = jnp.sum(step >= jnp.array(self.milestone_steps, jnp.int32))
-        return self.rate * warmup * self.milestone_factor**passed * self.step_factor**step
+    return rate
 
-    def optimizer(self) -> optax.GradientTransformation:
-        """SGD whose weight decay joins the gradient first, and spares norms and biases."""
-        decay = optax.add_decayed_weights(
-            self.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
+
+def make_optimizer(phase: Phase, train: TrainSettings) -> optax.GradientTransformation:
+    """Weight decay spares norms and biases. In SGD it joins the gradient first."""
+    schedule = make_schedule(phase, train)
+    if train.optimizer == "adamw":
+        steps = [
+            optax.adamw(schedule, train.momentum, weight_decay=phase.weight_decay, mask=_matrices)
+        ]
+    else:
+        decay = optax.add_decayed_weights(phase.weight_decay, _matrices)
+        momentum, rate = optax.trace(train.momentum), optax.scale_by_learning_rate(schedule)
+        steps = [decay, *((rate, momentum) if train.rate_in_momentum else (momentum, rate))]
+    if train.backbone_rate_factor != 1:
+        slower = optax.scale(train.backbone_rate_factor)
+        steps.append(
+            optax.masked(slower, lambda parts: {name: is_backbone(name) for name in parts})
         )
-        momentum, rate = optax.trace(self.momentum), optax.scale_by_learning_rate(self.rate_at)
-        steps = [decay, *((rate, momentum) if self.rate_in_momentum else (momentum, rate))]
-        if self.backbone_rate_factor != 1:
-            slower = optax.scale(self.backbone_rate_factor)
-            steps.append(optax.masked(slower, lambda parts: {n: is_backbone(n) for n in parts}))
-        return optax.chain(*steps)
+    return optax.chain(*steps)
+
+
+def _matrices(params: Any) -> Any:
+    return jax.tree.map(lambda each: each.ndim > 1, params)

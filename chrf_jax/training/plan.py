@@ -1,51 +1,50 @@
 """Everything that can be checked and decided before a run compiles."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
 import itertools
 import logging
+import pathlib
 import platform
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from chrf_jax import recipe
 from chrf_jax.backbones import weights
-from chrf_jax.base import files
-from chrf_jax.base.errors import UserError
-from chrf_jax.config import preset
+from chrf_jax.base import files, own_code
+from chrf_jax.base.errors import UserError, some
 from chrf_jax.data import sources, splits
 from chrf_jax.data.dataset import Dataset, Record
 from chrf_jax.evaluation import published
 from chrf_jax.inference import devices
+from chrf_jax.layers.sharding import replicated
+from chrf_jax.methods import registry
 from chrf_jax.methods.method import Method, Variables
-from chrf_jax.runs import checkpoints
-from chrf_jax.runs import folder as runs
+from chrf_jax.runs import checkpoints, folder
 from chrf_jax.runs.folder import Run
 from chrf_jax.settings import schema
 from chrf_jax.settings.data import DataSettings
-from chrf_jax.training import build, memory
-from chrf_jax.training.optimizer import Phase
+from chrf_jax.settings.keys import under
+from chrf_jax.settings.parts import Phase
+from chrf_jax.settings.run import Settings, differences, phase_names
+from chrf_jax.training import memory, recipe
+from chrf_jax.training.request import Request
 
 log = logging.getLogger(__name__)
 
 PACKAGES = "chrf-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow"
+HIGH_RATE_FOR_ADAMW = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     run: Run
-    config: ConfigDict  # resolved
+    settings: Settings
     dataset: Dataset
     method: Method
     step: int  # of the checkpoint to go on from; 0 for a new run
     pretrained: Variables  # empty when resuming, and for a random start
-    fusion_source: str
     provenance: dict[str, Any]
-
-    @property
-    def total_steps(self) -> int:
-        return sum(phase.steps for phase in build.phases(self.config))
+    request: dict[str, Any]  # what resuming and repeating need to know of how it was asked for
 
     @property
     def validation(self) -> list[Record]:
@@ -54,82 +53,165 @@ class Plan:
     @property
     def calibration_step(self) -> int:
         """The last step at which the validation photos are still unseen."""
-        unseen = itertools.takewhile(lambda p: not p.with_validation, build.phases(self.config))
-        return sum(phase.steps for phase in unseen)
+        unseen = itertools.takewhile(lambda phase: not phase.with_validation, self.settings.phases)
+        return sum(phase.total_steps for phase in unseen)
+
+    @property
+    def finished(self) -> bool:
+        if self.step < self.settings.total_steps:
+            return False
+        needed = {folder.RESULTS_FILE, folder.PREDICTIONS_FILE, *self._files()}
+        return all(map(self.run.is_sound, needed | self.run.records["checksums"].keys()))
 
     def records(self, phase: Phase) -> list[Record]:
         return self.dataset.splits["train"] + (self.validation if phase.with_validation else [])
 
     def write(self) -> None:
         """Also removes what training will outdate."""
-        (self.run.folder / "results.json").unlink(missing_ok=True)
-        if self.step < self.calibration_step or not self.step:
-            (self.run.folder / runs.CALIBRATION_FILE).unlink(missing_ok=True)
-        self.run.write_config(self.config, self.provenance)
-        self.run.write_data(self.dataset)
-        if self.fusion_source:
-            files.write_text(self.run.folder / runs.FUSION_FILE, self.fusion_source)
+        outdated, checksums = [folder.RESULTS_FILE, folder.PREDICTIONS_FILE], {}
+        if self.step <= self.calibration_step:
+            outdated.append(folder.CALIBRATION_FILE)
+        elif self.run.calibration:
+            checksums[folder.CALIBRATION_FILE] = files.checksum(
+                self.run.read(folder.CALIBRATION_FILE)
+            )
+        for name in outdated:
+            (self.run.folder / name).unlink(missing_ok=True)
+        checkpoints.set_aside(self.run.folder, self.step)
+        records = {"provenance": self.provenance, "request": self.request, "checksums": checksums}
+        self.run.write(self._files(), self.settings, **records)
+
+    def _files(self) -> dict[str, bytes]:
+        seen = [*self.dataset.splits["train"], *self.validation]
+        texts = {
+            folder.TAXONOMY_FILE: self.dataset.taxonomy.as_csv(),
+            folder.SEEN_FILE: "".join(f"{record.digest}\n" for record in seen),
+            **{
+                f"{key}.py": own_code.source(spec) for key, spec in self.settings.own_code().items()
+            },
+        }
+        return {name: text.encode() for name, text in texts.items()}
 
 
-def make_plan(asked: ConfigDict, run: Run) -> Plan:
-    recipe.check(asked)
-    for phase in recipe.phase_names(asked):
-        devices.check_batch_size(recipe.phase_settings(asked, phase)["batch_size"])
-    run.check_ownership()
-    needed = ["train", asked.train.report_split]
-    if asked.train.validate_every_epochs and not asked.data.validation_share:
-        needed.append("val")
-    dataset = splits.for_training(schema.read(DataSettings, asked.data.to_dict()), needed)
-    sizes = (len(dataset.splits.get(split, ())) for split in ("train", "val"))
-    config = recipe.resolve(asked, len(dataset.taxonomy.levels), *sizes)
-    fusion_source = build.read_fusion_source(config)
-    method = build.method(config, dataset.taxonomy, fusion_source)
-    memory.check(config, method)
-    provenance = _provenance(config, dataset, method)
-
-    pretrained = {}
-    if step := checkpoints.latest_step(run.folder):
-        try:
-            config = recipe.resume(run.config, config, step)
-            _check_unchanged(run, provenance, dataset, fusion_source)
-        except UserError as error:
-            raise UserError(
-                f"Cannot resume {run.folder}: {error}.\nUndo that, or choose another --workdir."
-            ) from None
-        provenance = run.provenance | {"recipe_changes": provenance["recipe_changes"]}
-    elif (run.folder / "results.json").exists():
+def make_plan(request: Request, run: Run) -> Plan:
+    own = under("model", request.values).items()
+    run.check_ownership(f"{key}.py" for key, value in own if own_code.is_own(value))
+    step = checkpoints.sound_step(run.folder, replicated(devices.make_mesh()))
+    if not step and run.has(folder.RESULTS_FILE):
         raise UserError(
             f"{run.folder} has results but no checkpoint. Delete it, or choose another --workdir."
         )
-    elif source := config.model.pretrained:
-        pretrained = weights.convert(weights.read(source), method.backbone, source)
+    asked = request.continuing(Run.open(run.folder)) if step else request
+    for name in phase_names(asked.values):
+        devices.check_batch_size(recipe.asked_phase(asked.values, name).batch_size)
+    dataset = _read_data(asked)
+    settings = _resolve(asked, dataset)
+    provenance, record = _provenance(asked, settings, dataset), _record(asked, settings)
+
+    pretrained: Variables = {}
+    if step:
+        settings = _resumed(run, step, settings, provenance, dataset)
+        _remark_on_kept(settings, _resolve(request, dataset))
+        provenance = run.provenance | {"recipe_changes": provenance["recipe_changes"]}
+        record = run.records["request"]
+    elif source := settings.model.pretrained:
+        backbone = registry.find_backbone(settings.model.backbone)
+        backbone, pretrained = weights.load_pretrained(backbone, source)
+        pixels = {"pixel_mean": backbone.mean, "pixel_deviation": backbone.deviation}
+        model = dataclasses.replace(settings.model, **pixels)  # type: ignore[arg-type]
+        settings = dataclasses.replace(settings, model=model)
     else:
-        log.info("model.pretrained is empty, so the whole network learns from a random start.")
-    return Plan(run, config, dataset, method, step, pretrained, fusion_source, provenance)
+        log.info(
+            "There are no pretrained weights, so the whole network learns from a random start."
+        )
+    _remark_on_settings(asked, settings)
+    method = registry.build(settings.model, dataset.taxonomy.ancestors, settings.train.remat)
+    memory.check(method)
+    provenance.setdefault("devices", devices.describe() | {"dtype": method.dtype})
+    return Plan(run, settings, dataset, method, step, pretrained, provenance, record)
 
 
-def _provenance(config: ConfigDict, dataset: Dataset, method: Method) -> dict[str, Any]:
+def _read_data(asked: Request) -> Dataset:
+    data = schema.read(DataSettings, under("data", asked.values))
+    needed = ["train", asked.values["train.report_split"]]
+    if asked.values["train.validate_every_epochs"] and not data.validation_share:
+        needed.append("val")
+    return splits.for_training(data, needed)
+
+
+def _resolve(request: Request, dataset: Dataset) -> Settings:
+    sizes = (len(dataset.splits.get(split, ())) for split in ("train", "val"))
+    return recipe.resolve(request, dataset.taxonomy.ancestors, *sizes)
+
+
+def _record(asked: Request, settings: Settings) -> dict[str, Any]:
+    resolved, paths = settings.values(), ("data.root", "data.taxonomy")
+    derived = {
+        key: (value, resolved[key])
+        for key, value in asked.values.items()
+        if key.startswith(("data.", "model.")) and key not in paths and not own_code.is_own(value)
+        if resolved[key] != value
+    }
+    return {"chosen": sorted(asked.chosen), "derived": derived}
+
+
+def _provenance(asked: Request, settings: Settings, dataset: Dataset) -> dict[str, Any]:
     changes = {}
-    if row := published.row_for(config.preset):
-        levels = len(dataset.taxonomy.levels)
-        paper = recipe.essentials(recipe.resolve(preset(row), levels, train_examples=1))
-        changes = recipe.differences(paper | {"seed": config.seed}, recipe.essentials(config))
+    if row := published.row_for(settings.preset):
+        paper = _resolve(Request.of(row, {"seed": settings.seed}), dataset)
+        changes = differences(paper.essentials(), settings.essentials())
     return {
+        "command": list(asked.command),
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in PACKAGES},
-        "devices": devices.describe() | {"dtype": method.dtype},
-        "source_fingerprint": runs.source_fingerprint(),
+        "source_fingerprint": _source_fingerprint(settings),
         "data_fingerprint": dataset.fingerprint(),
-        "data_note": sources.shortfall(config.data.name, dataset),
+        "data_note": sources.shortfall(settings.data.name, dataset),
         "recipe_changes": list(changes.values()),
     }
 
 
-def _check_unchanged(run: Run, now: dict[str, Any], dataset: Dataset, fusion_source: str) -> None:
-    if run.taxonomy != dataset.taxonomy:
-        raise UserError("the classes are no longer those of its taxonomy.csv")
-    if run.provenance["data_fingerprint"] != now["data_fingerprint"]:
-        raise UserError("the photos or their labels have changed")
-    sources_then = run.provenance["source_fingerprint"], run.fusion_source
-    if sources_then != (now["source_fingerprint"], fusion_source):
+def _source_fingerprint(settings: Settings) -> str:
+    package = pathlib.Path(__file__).parents[1]
+    ours = sorted(file for file in package.rglob("*.py") if file.parent != package / "configs")
+    theirs = (own_code.source(spec).encode() for _, spec in sorted(settings.own_code().items()))
+    return hashlib.sha256(b"".join([*(f.read_bytes() for f in ours), *theirs])).hexdigest()[:16]
+
+
+def _resumed(
+    run: Run, step: int, asked: Settings, now: dict[str, Any], dataset: Dataset
+) -> Settings:
+    try:
+        recipe.check_alike(run.settings, asked)
+        if run.provenance["data_fingerprint"] != now["data_fingerprint"]:
+            raise UserError(_data_change(run, dataset))
+        resumed = recipe.resume(run.settings, asked, step)
+    except UserError as error:
+        raise UserError(
+            f"Cannot resume {run.folder}: {error}.\nUndo that, or choose another --workdir."
+        ) from None
+    if run.provenance["source_fingerprint"] != now["source_fingerprint"]:
         log.warning("The source code has changed since this run began.")
+    return resumed
+
+
+def _data_change(run: Run, dataset: Dataset) -> str:
+    if run.is_sound(folder.TAXONOMY_FILE) and run.taxonomy != dataset.taxonomy:
+        return "the classes are no longer those of its taxonomy.csv"
+    return "the photos or their labels have changed"
+
+
+def _remark_on_kept(resumed: Settings, as_new: Settings) -> None:
+    ours, theirs = resumed.essentials(), as_new.essentials()
+    kept = [f"{key} at {ours[key]!r}" for key in ours if theirs.get(key, ours[key]) != ours[key]]
+    if kept:
+        log.warning("Unlike a new run with this command, this one keeps %s.", some(kept, 10))
+
+
+def _remark_on_settings(asked: Request, settings: Settings) -> None:
+    model = settings.model
+    if model.backbone != asked.values["model.backbone"] and not own_code.is_own(model.backbone):
+        log.warning("The weights %s make the backbone %s.", model.pretrained, model.backbone)
+    rate = max(phase.peak_rate for phase in settings.phases)
+    if settings.train.optimizer == "adamw" and rate > HIGH_RATE_FOR_ADAMW:
+        log.warning("A rate of %g suits SGD. For AdamW, try --config.train.rate=0.001.", rate)

@@ -7,8 +7,8 @@ import sys
 import jax
 import pytest
 
+from chrf_jax.base.calls import public_call
 from chrf_jax.base.errors import UserError
-from chrf_jax.commands import runtime
 from chrf_jax.main import main
 
 
@@ -86,7 +86,7 @@ def test_a_folder_that_is_no_run(refused, command):
 
 
 def test_running_out_of_memory_gives_advice():
-    with pytest.raises(UserError, match="train.remat=true"), runtime.computing():
+    with pytest.raises(UserError, match="train.remat=true"), public_call():
         jax.numpy.zeros((2**30, 2**20)).block_until_ready()
 
 

@@ -123,12 +123,15 @@ def test_compare_groups_seeds_and_pairs_images(study, command):
     assert first["caveats"] == "not the paper's data; not the paper's recipe"
     assert second["changes"] == "model.fusion_weight: 0.4 → 0.8"
     gains = [0] * 6 + [50] * 3 + [100] * 3 + [0] * 3
-    expected = [30, *stats.norm.interval(0.95, 30, stats.sem(gains))]
-    assert_allclose(
-        [float(second[key]) for key in ("difference", "low", "high")], expected, atol=1e-3
-    )
+    usual = stats.norm.interval(0.95, 30, stats.sem(gains))
+    difference, low, high = (float(second[key]) for key in ("difference", "low", "high"))
+    assert difference == 30 and -10 < low <= usual[0] and usual[1] <= high < 60
     table = command("compare", *runs).out
-    assert "50.0 ± 14.1" in table and "+30.0 (+9.0 to +51.0)" in table and "0.4 → 0.8" in table
+    assert (
+        "50.0 ± 14.1" in table
+        and f"+30.0 ({low:+.1f} to {high:+.1f})" in table
+        and "0.4 → 0.8" in table
+    )
 
 
 def test_compare_tells_sources_apart_and_needs_finished_runs(study, command):

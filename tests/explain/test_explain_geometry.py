@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import ExifTags, Image, ImageDraw
 
-from chrf_jax.backbones import BACKBONES, ResNet, Stages
+from chrf_jax.backbones import BACKBONES, ResNet
+from chrf_jax.backbones.trunk import Trunk
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.images import Preparation
@@ -41,6 +42,9 @@ def centroid(heat):
 
 class Brightness(Method):
     """Looks at whatever is bright, and crops to the lower left quarter."""
+
+    def prepare(self, pixels):
+        return pixels
 
     def maps(self, images):
         heat = nn.avg_pool(jnp.float32(images), (4, 4), (4, 4)).mean(-1)
@@ -107,7 +111,7 @@ def test_the_crop_is_cut_from_where_the_second_view_was(monkeypatch, tmp_path):
     ids=["resnet", "resnet, uneven and pooled", "vgg, uneven", "dinov2, pooled"],
 )
 def test_a_cell_lies_in_the_middle_of_what_it_sees(backbone, stop, size, pooled):
-    stages, images = Stages(backbone, stop=stop), jnp.ones((1, size, size, 3))
+    stages, images = Trunk(backbone, stop=stop), jnp.ones((1, size, size, 3))
     shapes = jax.eval_shape(lambda: stages.init(jax.random.key(0), images, False))
     variables = jax.tree.map(lambda x: np.full(x.shape, 0.1, "f"), shapes)
     cells = jax.eval_shape(lambda: backbone.features(stages.apply(variables, images, False)).grid)

@@ -7,7 +7,8 @@ from support import random_variables
 
 from chrf_jax.backbones import BACKBONES
 from chrf_jax.backbones.resnet import ResNet
-from chrf_jax.methods.acnet.method import Acnet, Leaf
+from chrf_jax.methods.acnet.method import Acnet
+from chrf_jax.methods.acnet.tree import Leaf
 
 KEY = jax.random.key(0)
 STEM = ResNet(blocks=(0, 0, 0, 0), stem=6)  # 32 pixels give 8 × 8 features
@@ -17,13 +18,19 @@ LABELS = np.array([[0, 1], [1, 4], [1, 2]])
 
 
 def acnet(**settings):
-    small = {"width": 8, "leaf_width": 16, "reduction": 2, "aspp_rates": (1, 3, 9)}
-    return Acnet(STEM, ANCESTORS, **small | settings)
+    small = {
+        "width": 8,
+        "leaf_expansion": 2,
+        "pool_below_root": False,
+        "reduction": 2,
+        "aspp_rates": (1, 3, 9),
+    }
+    return Acnet(STEM, ANCESTORS, freeze_trunk=False, **small | settings)
 
 
 def terms_of(method, variables, images, labels):
     terms, _ = method.apply(
-        variables, images, labels, KEY, False, method="loss_terms", mutable=True
+        variables, STEM.normalize(images), labels, KEY, method="loss_terms", mutable=True
     )
     return terms
 
@@ -44,8 +51,8 @@ def test_agrees_with_the_equations_in_numpy(settings):
     variables = random_variables(method)
 
     def run(module):
-        tree = module(STEM.normalize(IMAGES), True, False)
-        return tree, sum(module.loss_terms(IMAGES, LABELS, KEY, False).values())
+        tree = module(STEM.normalize(IMAGES), True)
+        return tree, sum(module.loss_terms(STEM.normalize(IMAGES), LABELS, KEY).values())
 
     (tree, loss), _ = jax.jit(lambda v: method.apply(v, method=run, mutable=True))(variables)
     expected = paper.leaves(np.float64(tree.features[1]), variables["params"], method)
@@ -58,7 +65,7 @@ def test_agrees_with_the_equations_in_numpy(settings):
 @pytest.mark.parametrize("height", [1, 2, 3, 4])
 def test_predictions_sum_to_one(height):
     method = acnet(height=height, edge_depths=(1, 0), aspp_rates=(), attention=False, context=False)
-    predict = jax.jit(lambda v: method.apply(v, IMAGES, method="predict"))
+    predict = jax.jit(lambda v: method.apply(v, STEM.normalize(IMAGES), method="predict"))
     for seed in range(3):
         log_probs, _, _, statistics = jax.device_get(predict(random_variables(method, seed)))
         coarse, fine = map(np.exp, log_probs["mixture"])
@@ -105,11 +112,14 @@ def test_a_coarse_label_stands_for_all_classes_below_it(gradients):
 
 
 def test_shapes_of_figure_2():
-    method = Acnet(BACKBONES["vgg16"], ANCESTORS, pool_below_root=True)
+    method = Acnet(BACKBONES["vgg16"], ANCESTORS)
     image = jax.ShapeDtypeStruct((1, 448, 448, 3), "f")
     tree, variables = jax.eval_shape(lambda x: method.init_with_output(KEY, x), image)
     shapes = [tree.features[node].shape[1:] for node in range(1, 8)]
     assert shapes == [(56, 56, 512), *[(28, 28, 512)] * 6]
+    on_resnet = Acnet(BACKBONES["resnet18"], ANCESTORS, height=2)
+    unpooled, _ = jax.eval_shape(lambda x: on_resnet.init_with_output(KEY, x), image)
+    assert {x.shape[1] for x in unpooled.features.values()} == {28}
     edges = sorted(name for name in variables["params"] if name.startswith("edge"))
     assert [name[4] for name in edges] == list("223445667")
     assert variables["params"]["leaf4"]["classifier"]["kernel"].shape == (8192, 5)

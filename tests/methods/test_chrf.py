@@ -14,6 +14,7 @@ from chrf_jax.methods.chrf.center_bank import CenterBank
 from chrf_jax.methods.chrf.cof import OrthogonalFusion
 from chrf_jax.methods.chrf.method import Chrf
 from chrf_jax.methods.chrf.rfm import RegionFeatureMining
+from chrf_jax.methods.chrf.settings import BASELINE
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -21,13 +22,13 @@ BACKBONE = ResNet(blocks=(0, 0, 0, 1), stem=4, width=1)
 ANCESTORS = (0, 0, 1), (0, 1, 2)
 
 
-def shapes_of(method, freeze_trunk=True):
+def shapes_of(method):
     """The loss terms and the variables, without computing."""
     variables = jax.eval_shape(method.initial_variables, KEY)
     images, labels = np.zeros((2, 32, 32, 3)), np.zeros((2, 2), int)
 
     def terms(v):
-        return method.apply(v, images, labels, KEY, freeze_trunk, method="loss_terms", mutable=True)
+        return method.apply(v, images, labels, KEY, method="loss_terms", mutable=True)
 
     return jax.eval_shape(terms, variables)[0], variables
 
@@ -35,15 +36,16 @@ def shapes_of(method, freeze_trunk=True):
 @pytest.fixture(scope="module")
 def one_region():
     """A CHRF with one region a level: its variables, and its loss terms and gradients."""
-    method = Chrf(BACKBONE, ANCESTORS, regions=(1, 1), orthogonal_weights=(0.5, 0.5))
+    method = Chrf(
+        BACKBONE, ANCESTORS, regions=(1, 1), orthogonal_weights=(0.5, 0.5), freeze_trunk=False
+    )
 
     def loss(params, variables, images, labels):
         terms, moved = method.apply(
             variables | {"params": params},
-            images,
+            BACKBONE.normalize(images),
             labels,
             KEY,
-            False,
             method="loss_terms",
             mutable=True,
         )
@@ -143,7 +145,7 @@ def test_colour_factors_fill_their_ranges():
 
 
 def test_a_baseline_has_no_regions_and_no_banks():
-    terms, variables = shapes_of(Chrf(BACKBONE, ANCESTORS))
+    terms, variables = shapes_of(Chrf(BACKBONE, ANCESTORS, **BASELINE))
     assert set(terms) == {"cross_entropy/0", "cross_entropy/1"}
     assert set(variables) == {"params", "batch_stats"}
     assert variables["params"]["classifier_1"]["kernel"].shape == (8, 3)
@@ -154,3 +156,12 @@ def test_the_papers_eq_11_leaves_out_the_coarsest_level():
     terms, variables = shapes_of(Chrf(BACKBONE, ANCESTORS, **settings))
     assert "center/1" in terms and "center/0" not in terms
     assert set(variables["center_bank"]) == {"bank_1"}
+
+
+def test_regions_alone_make_a_whole_chrf():
+    terms, variables = shapes_of(Chrf(BACKBONE, ANCESTORS, regions=(4, 8)))
+    assert "orthogonal/1" in terms
+    assert variables["center_bank"]["bank_1"]["centers"].shape == (3, 8, 8)
+    assert (
+        shapes_of(Chrf(BACKBONE, ANCESTORS))[1]["center_bank"]["bank_0"]["centers"].shape[1] == 16
+    )

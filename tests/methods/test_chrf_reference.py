@@ -1,9 +1,7 @@
 """CHRF against values that its authors' code computed (see reference/README.md)."""
 
-import multiprocessing
 import pathlib
 import re
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +10,14 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
+from support import on_four_devices
 
 from chrf_jax.backbones.resnet import ResNet
 from chrf_jax.inference.devices import make_mesh
 from chrf_jax.methods.chrf import views
 from chrf_jax.methods.chrf.method import Chrf
-from chrf_jax.training.optimizer import Phase
+from chrf_jax.settings.parts import Phase, TrainSettings
+from chrf_jax.training.optimizer import make_optimizer
 from chrf_jax.training.step import State, make_train_step, trainable
 
 REFERENCE = pathlib.Path(__file__).parents[1] / "reference"
@@ -32,7 +32,7 @@ METHOD = Chrf(
     regions=(2, 4, 6),
     orthogonal_weights=(1e-7, 0.01, 0.8),
 )
-PHASE = Phase(batch_size=4, rate=1e-3, weight_decay=0.5)
+OPTIMIZER = make_optimizer(Phase(peak_rate=1e-3, weight_decay=0.5), TrainSettings())
 
 
 def our_path(name):
@@ -71,7 +71,7 @@ def load(file):
 def evaluated():
     def evaluate(method, images):
         normalized = method.backbone.normalize(images)
-        return method.trunk(normalized, False), method(normalized), method.predict(images)
+        return method.run_trunk(normalized), method(normalized), method.predict(normalized)
 
     variables = unflatten_dict(load("weights"))
     return jax.jit(lambda v, x: METHOD.apply(v, x, method=evaluate))(variables, IMAGES)
@@ -80,12 +80,7 @@ def evaluated():
 @pytest.fixture(scope="module")
 def trained():
     """In float64, and on four devices with an image each."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), use_four_devices) as pool:
-        return pool.submit(three_steps, "float64", 4).result()
-
-
-def use_four_devices():
-    jax.config.update("jax_num_cpu_devices", 4)
+    return on_four_devices(three_steps, "float64", 4)
 
 
 def three_steps(dtype, devices):
@@ -106,9 +101,9 @@ def three_steps(dtype, devices):
     images, history = IMAGES.astype(dtype), []
     with pytest.MonkeyPatch.context() as patch, jax.enable_x64(dtype == "float64"):
         patch.setattr(views, "draw", recorded_draw)
-        optimizer = jax.jit(PHASE.optimizer().init)(trainable(variables, PHASE))
+        optimizer = jax.jit(OPTIMIZER.init)(trainable(variables, METHOD))
         state = jax.device_get(State(np.int32(0), variables, optimizer))
-        step = make_train_step(METHOD.clone(dtype=dtype), PHASE, make_mesh())
+        step = make_train_step(METHOD.clone(dtype=dtype), OPTIMIZER, make_mesh())
         for _ in range(3):
             state, metrics = jax.tree.map(np.array, step(state, images, LABELS, key))
             history.append((state, metrics))

@@ -1,5 +1,6 @@
 """Each method's maps against Grad-CAM and attention worked out in NumPy."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ from support import random_variables
 
 from chrf_jax.backbones.resnet import ResNet
 from chrf_jax.methods.acnet.method import Acnet
+from chrf_jax.methods.chrf.clusters import ClusteredRegions
 from chrf_jax.methods.chrf.method import Chrf
+from chrf_jax.methods.chrf.settings import BASELINE
+from chrf_jax.methods.method import Method
 
 STEM = ResNet(blocks=(0, 0, 0, 0), stem=6)  # 32 pixels give 8 × 8 features
 BRANCHED = ResNet(blocks=(0, 0, 1, 0), stem=6, width=2)
@@ -22,7 +26,7 @@ def maps_and_taps(method):
 
     def apart(variables):  # a compact module can be called once
         bound = method.bind(variables), method.bind(variables)
-        return bound[0].maps(IMAGES), bound[1](method.backbone.normalize(IMAGES))
+        return bound[0].maps(method.prepare(IMAGES)), bound[1](method.prepare(IMAGES))
 
     return variables, *jax.device_get(jax.jit(apart)(variables))
 
@@ -41,7 +45,7 @@ def assert_same_map(found, expected):
 
 
 def test_a_baselines_map_is_the_class_activation_of_its_answer():
-    variables, maps, levels = maps_and_taps(Chrf(BRANCHED, ANCESTORS))
+    variables, maps, levels = maps_and_taps(Chrf(BRANCHED, ANCESTORS, **BASELINE))
     assert (maps.regions, maps.crop, maps.nodes) == ([], None, {}) and np.any(maps.levels)
     for index, (heat, level) in enumerate(zip(maps.levels, levels, strict=True)):
         weights = variables["params"][f"classifier_{index}"]["kernel"].T[level.logits.argmax(1)]
@@ -64,7 +68,7 @@ def test_chrfs_map_is_the_mean_of_its_regions():
 
 def test_clustered_regions_show_what_each_patch_adds_to_the_answer():
     method = Chrf(
-        BRANCHED, ANCESTORS, regions=(2, 3), orthogonal_weights=(1, 1), cluster_regions=True
+        BRANCHED, ANCESTORS, regions=(2, 3), orthogonal_weights=(1, 1), pooling=ClusteredRegions
     )
     variables, maps, levels = maps_and_taps(method)
     for index, level in enumerate(levels):
@@ -96,7 +100,13 @@ def descriptor(pooled):
 
 @pytest.mark.parametrize(("height", "pool"), [(1, False), (3, True)])
 def test_acnets_nodes_and_levels(height, pool):
-    small = {"width": 6, "leaf_width": 16, "aspp_rates": (), "attention": False, "context": False}
+    small = {
+        "width": 6,
+        "leaf_expansion": 3,
+        "aspp_rates": (),
+        "attention": False,
+        "context": False,
+    }
     method = Acnet(STEM, ANCESTORS, height=height, pool_below_root=pool, **small)
     variables, maps, tree = maps_and_taps(method)
     params, first_leaf = variables["params"], 2 ** (height - 1)
@@ -136,4 +146,24 @@ def test_acnets_nodes_and_levels(height, pool):
         members = np.eye(max(ancestors) + 1)[list(ancestors)]
         below = members.T[(mixture @ members).argmax(1)]
         assert_same_map(heat, sum(reach[n][:, None, None] * cam(n, below) for n in answers))
+    assert np.any(maps.levels)
+
+
+class Squares(Method):
+    @nn.compact
+    def logits(self, shared, train):
+        return [nn.Dense(count)((shared**2).mean((1, 2))) for count in self.class_counts]
+
+
+def test_a_method_with_only_logits_gets_grad_cam():
+    method = Squares(STEM, ANCESTORS)
+    variables, maps, logits = maps_and_taps(method)
+    features = method.apply(variables, method.prepare(IMAGES), method="run_trunk")
+    for level, heat in enumerate(maps.levels):
+
+        def score(x, level=level):
+            found = dense((x**2).mean((1, 2)), variables["params"][f"Dense_{level}"])
+            return found[range(3), logits[level].argmax(1)]
+
+        assert_same_map(heat, grad_cam(score, features))
     assert np.any(maps.levels)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import pathlib
-import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose
 from support import losses, read_metrics, read_results
 
 import chrf_jax
-from chrf_jax.backbones import weights
 from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.methods import registry
+from chrf_jax.methods.method import shapes
 from chrf_jax.runs.folder import Run
-from chrf_jax.training import build
 
 STORED = pathlib.Path(__file__).parents[1] / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -24,17 +24,21 @@ MORE = json.loads((STORED / "more.json").read_text())
 PHOTO = np.linspace(0, 255, 32 * 32 * 3).reshape(32, 32, 3).astype(np.uint8)
 
 
+def unpack(archive, folder):
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
+
+
 @pytest.fixture
 def stored(tmp_path):
     """A run of the tiny fast recipe, its export, its photos, and those photos as prepared data."""
-    shutil.unpack_archive(STORED / "stored.tar.xz", tmp_path, filter="data")
+    unpack(STORED / "stored.tar.xz", tmp_path)
     return tmp_path
 
 
 @pytest.fixture
 def more(stored, monkeypatch):
     """Beside those: an unfinished run, an ACNet, and a run and export with their own fusion."""
-    shutil.unpack_archive(STORED / "more.tar.xz", stored, filter="data")
+    unpack(STORED / "more.tar.xz", stored)
     monkeypatch.chdir(stored)  # their commands name files by relative paths
     return stored
 
@@ -46,8 +50,8 @@ def assert_answers(folder, expected):
 
 
 def layout(method):
-    shapes = sorted((path, x.shape) for path, x in flatten_dict(weights.shapes(method)).items())
-    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:16]
+    found = sorted((path, x.shape) for path, x in flatten_dict(shapes(method)).items())
+    return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
 
 @pytest.mark.parametrize("name", ["run", "export"])
@@ -80,7 +84,7 @@ def test_the_run_evaluates_compares_and_resumes(stored, command):
     assert "fast" in command("compare", run).out
     flags = (
         f"--config.data.root={stored / 'photos'}",
-        f"--config.model.pretrained={Run.open(run).config.model.pretrained}",
+        f"--config.model.pretrained={Run.open(run).settings.model.pretrained}",
     )
     command("train", *TINY_FAST, *flags, "--config.train.epochs=7", f"--workdir={run}")
     assert [row["step"] for row in read_metrics(run)] == list(range(1, 80))
@@ -91,4 +95,5 @@ def test_stored_settings_still_give_the_same_variables(preset, tmp_path):
     """Real runs of these are too large to keep, but their names and shapes decide if they open."""
     config, digest = EXPECTED["recipes"][preset]
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, **config}))
-    assert layout(build.method(Run.open(tmp_path).config, Taxonomy.read("cars"))) == digest
+    method = registry.build(Run.open(tmp_path).settings.model, Taxonomy.read("cars").ancestors)
+    assert layout(method) == digest

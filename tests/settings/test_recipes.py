@@ -6,25 +6,26 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import resolved
 
-from chrf_jax import UserError, recipe
+from chrf_jax import UserError
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.config import override, preset
+from chrf_jax.config import preset
+from chrf_jax.data.pipeline import preparation
 from chrf_jax.evaluation import metrics, published
-from chrf_jax.training import build
-from chrf_jax.training.optimizer import Phase
+from chrf_jax.settings.parts import Phase, TrainSettings
+from chrf_jax.training import recipe
+from chrf_jax.training.optimizer import make_optimizer, make_schedule
 
 
-def resolved(spec, levels=4, examples=4800, **flags):
-    config = preset(spec)
-    for key, text in flags.items():
-        override(config, key.replace("__", "."), str(text))
-    recipe.check(config)
-    return recipe.resolve(config, levels, examples)
+def rates(phase, epochs, examples=4800, **train):
+    schedule = make_schedule(phase, TrainSettings(**train))
+    return [float(schedule(round(epoch * examples / phase.batch_size))) for epoch in epochs]
 
 
-def rates(phase, epochs, examples=4800):
-    return [float(phase.rate_at(round(epoch * examples / phase.batch_size))) for epoch in epochs]
+def resumed(stored, asked, step):
+    recipe.check_alike(stored, asked)
+    return recipe.resume(stored, asked, step)
 
 
 @pytest.mark.parametrize(
@@ -55,18 +56,21 @@ def rates(phase, epochs, examples=4800):
 )
 def test_chrf_recipes(name, regions, sigmas, squares, epochs, decay, rate_by_epoch):
     config = resolved(name, len(regions))
-    (phase,) = build.phases(config)
-    assert (config.model.regions, config.model.orthogonal_weights) == (regions, sigmas)
-    assert tuple(build.preparation(config, train).resize for train in (True, False)) == squares
-    assert (phase.batch_size, phase.steps, phase.weight_decay) == (8, epochs * 600, decay)
+    (phase,) = config.phases
+    assert tuple(map(config.model.of_method.get, ("regions", "orthogonal_weights"))) == (
+        regions,
+        sigmas,
+    )
+    assert tuple(preparation(config.images, train).resize for train in (True, False)) == squares
+    assert (phase.batch_size, phase.total_steps, phase.weight_decay) == (8, epochs * 600, decay)
     assert_allclose(rates(phase, rate_by_epoch), 1e-3 * np.array([*rate_by_epoch.values()]), 3e-3)
     assert config.model.pretrained == "timm/resnet50.tv_in1k" and phase.freeze_trunk
 
 
 def test_acnet_recipe():
-    first, second = build.phases(resolved("acnet_cub"))
-    assert (first.batch_size, first.steps, first.weight_decay) == (24, 60 * 200, 5e-6)
-    assert (second.batch_size, second.steps, second.weight_decay) == (16, 200 * 300, 5e-4)
+    first, second = resolved("acnet_cub").phases
+    assert (first.batch_size, first.total_steps, first.weight_decay) == (24, 60 * 200, 5e-6)
+    assert (second.batch_size, second.total_steps, second.weight_decay) == (16, 200 * 300, 5e-4)
     assert first.freeze_trunk and not second.freeze_trunk
     assert_allclose(rates(first, [9.9, 10, 20, 30, 40, 59]), 0.25 ** np.array([0, 1, 2, 3, 4, 4]))
     assert_allclose(rates(second, [29.9, 30, 40, 50]), [1e-3, 1e-4, 1e-5, 1e-6], 1e-6)
@@ -74,16 +78,16 @@ def test_acnet_recipe():
 
 def test_a_train_key_applies_to_each_phase_that_has_none_of_its_own():
     config = resolved("acnet_cub", train__batch_size=4, train__epochs=6, train__phase2__epochs=1)
-    assert [(p.batch_size, p.steps) for p in build.phases(config)] == [(4, 7200), (4, 1200)]
-    assert build.phases(config)[0].milestone_steps == (1200, 2400, 3600, 4800)
+    assert [(p.batch_size, p.total_steps) for p in config.phases] == [(4, 7200), (4, 1200)]
+    assert config.phases[0].milestone_steps == (1200, 2400, 3600, 4800)
 
 
 def test_one_key_alone_gives_a_sound_run():
-    assert build.preparation(resolved("cub", data__image_size=224), True).resize == 256
+    assert preparation(resolved("cub", data__image_size=224).images, True).resize == 256
     assert resolved("cub", model__backbone="resnet34").model.pretrained == "timm/resnet34.tv_in1k"
-    assert not build.phases(resolved("cub", model__pretrained=""))[0].freeze_trunk
-    assert resolved("cub", levels=6).model.regions == (2, 2, 4, 8, 16, 32)
-    assert len(resolved("cub", levels=6).model.orthogonal_weights) == 6
+    assert not resolved("cub", model__pretrained="").phases[0].freeze_trunk
+    assert resolved("cub", levels=6).model.of_method["regions"] == (2, 2, 4, 8, 16, 32)
+    assert len(resolved("cub", levels=6).model.of_method["orthogonal_weights"]) == 6
 
 
 def test_one_key_alone_changes_the_fast_recipes_trunk():
@@ -94,7 +98,7 @@ def test_one_key_alone_changes_the_fast_recipes_trunk():
         resolved("fast", model__pretrained="facebook/dinov2-large").model.backbone == "dinov2-large"
     )
     assert resolved("fast", model__backbone="resnet50").model.pretrained == "timm/resnet50.tv_in1k"
-    assert resolved("fast", data__image_size=256).data.image_size == 18 * 14
+    assert resolved("fast", data__image_size=256).images.image_size == 18 * 14
 
 
 @pytest.mark.parametrize(
@@ -108,62 +112,79 @@ def test_one_key_alone_changes_the_fast_recipes_trunk():
 )
 def test_photos_are_augmented_and_viewed_unless_the_trunk_is_cached(flags, cached):
     config = resolved("fast", **flags)
-    assert recipe.caches_trunk(config) == cached
-    assert config.data.flip == config.model.train_views == (config.data.saturation > 0) != cached
+    assert config.train.caches_trunk == cached
+    assert (
+        config.images.flip
+        == config.model.of_method["train_views"]
+        == (config.images.saturation > 0)
+        != cached
+    )
 
 
 def test_the_refit_takes_validation_photos_unless_they_are_reported_on():
-    config = preset("fast")
-    config.train.epochs = 1
-    assert [p.steps for p in build.phases(recipe.resolve(config, 2, 320, 64))] == [10, 12]
-    config.train.report_split = "val"
-    assert [p.steps for p in build.phases(recipe.resolve(config, 2, 320, 64))] == [10, 10]
-    assert build.phases(resolved("fast", examples=32))[0].steps == 500  # little data, more epochs
+    for split, steps in ("test", [10, 12]), ("val", [10, 10]):
+        config = resolved("fast", 2, 320, 64, train__epochs=1, train__report_split=split)
+        assert [p.total_steps for p in config.phases] == steps
+    assert resolved("fast", examples=32).phases[0].total_steps == 500  # little data, more epochs
 
 
 def test_the_backbone_can_learn_more_slowly():
     parts = {name: {"w": np.ones(1, "f")} for name in ("trunk", "branch_1", "classifier_1")}
-    optimizer = Phase(1, rate=1.0, backbone_rate_factor=0.25).optimizer()
+    optimizer = make_optimizer(Phase(peak_rate=1.0), TrainSettings(backbone_rate_factor=0.25))
     updates, _ = optimizer.update(parts, optimizer.init(parts), parts)
     assert [updates[name]["w"][0] for name in parts] == [-0.25, -0.25, -1]
 
 
 def test_a_larger_batch_scales_the_rate_and_warms_up():
-    (phase,) = build.phases(resolved("cub", train__batch_size=64, train__scale_rate=True))
+    (phase,) = resolved("cub", train__batch_size=64, train__scale_rate=True).phases
     assert_allclose(rates(phase, [0, 2.5, 5, 60]), [8e-3 / 375, 4e-3, 8e-3, 8e-4], rtol=0.01)
-    (unscaled,) = build.phases(resolved("cub", train__batch_size=64))
+    (unscaled,) = resolved("cub", train__batch_size=64).phases
     assert_allclose(rates(unscaled, [0]), 1e-3)
 
 
 @pytest.mark.parametrize("rate_in_momentum, second_move", [(False, 0.1 * 1.9), (True, 0.9 + 0.1)])
 def test_momentum_as_in_pytorch_and_as_in_caffe(rate_in_momentum, second_move):
-    phase = Phase(1, rate=1.0, milestone_steps=(1,), rate_in_momentum=rate_in_momentum)
-    optimizer, one = phase.optimizer(), np.ones(1, "f")
+    phase = Phase(peak_rate=1.0, milestone_steps=(1,))
+    optimizer, one = (
+        make_optimizer(phase, TrainSettings(rate_in_momentum=rate_in_momentum)),
+        np.ones(1, "f"),
+    )
     _, state = optimizer.update(one, optimizer.init(one), one)
     assert_allclose(optimizer.update(one, state, one)[0], -second_move, rtol=1e-6)
 
 
 def test_resuming_keeps_the_schedule_and_allows_only_another_length():
     stored = resolved("cub")
-    (longer,) = build.phases(recipe.resume(stored, resolved("cub", train__epochs=100), 500))
-    assert (longer.steps, longer.milestone_steps) == (60000, (36000, 44400))
+    (longer,) = resumed(stored, resolved("cub", train__epochs=100), 500).phases
+    assert (longer.total_steps, longer.milestone_steps) == (60000, (36000, 44400))
     with pytest.raises(UserError, match=r"fusion_weight: 0.4 → 0.6"):
-        recipe.resume(stored, resolved("cub:lambda0.6"), 500)
+        resumed(stored, resolved("cub:lambda0.6"), 500)
     with pytest.raises(UserError, match="phase1"):
-        recipe.resume(stored, resolved("cub", train__steps=499), 500)
+        resumed(stored, resolved("cub", train__steps=499), 500)
     with pytest.raises(UserError, match="has 80 epochs, and cannot have 50"):
-        recipe.resume(stored, resolved("cub", train__epochs=50), 500)
+        resumed(stored, resolved("cub", train__epochs=50), 500)
     stored, asked = resolved("acnet_cub"), resolved("acnet_cub", train__epochs=300)
-    assert [p.steps for p in build.phases(recipe.resume(stored, asked, 12000))] == [60000, 90000]
-    assert [p.steps for p in build.phases(recipe.resume(stored, asked, 12001))] == [12000, 90000]
+    assert [p.total_steps for p in resumed(stored, asked, 12000).phases] == [60000, 90000]
+    assert [p.total_steps for p in resumed(stored, asked, 12001).phases] == [12000, 90000]
 
 
-@pytest.mark.parametrize("method", ["acnet", "chfr"])
-def test_the_method_comes_with_the_preset(method):
-    config = preset("fast")
-    config.model.method = method
-    with pytest.raises(UserError, match="Choose a preset"):
-        recipe.check(config)
+def test_a_cosine_warms_up_falls_to_zero_and_cannot_be_lengthened():
+    asked = {"train__schedule": "cosine", "train__epochs": 10, "train__warmup_epochs": 2}
+    whole, halted = resolved("cub", **asked), resolved("cub", **asked, train__steps=100)
+    expected = 1e-3 * np.array([1 / 1200, 0.5, 1, (1 + np.cos(np.pi / 4)) / 2, 0.5, 0])
+    for (phase,) in whole.phases, resumed(halted, whole, 100).phases:
+        assert_allclose(rates(phase, [0, 1, 2, 4, 6, 10], schedule="cosine"), expected, atol=1e-6)
+    with pytest.raises(UserError, match="cannot be longer"):
+        resumed(whole, resolved("cub", **asked | {"train__epochs": 11}), 100)
+
+
+def test_adamw_steps_by_the_rate_and_decays_only_matrices():
+    params = {"kernel": np.full((1, 1), 4, "f"), "bias": np.full(1, 4, "f")}
+    gradients = jax.tree.map(lambda x: 250 * x, params)
+    phase = Phase(peak_rate=0.1, weight_decay=0.5)
+    optimizer = make_optimizer(phase, TrainSettings(optimizer="adamw"))
+    updates, _ = optimizer.update(gradients, optimizer.init(params), params)
+    assert_allclose([updates["bias"][0], updates["kernel"][0, 0]], [-0.1, -0.1 - 0.2], 1e-4)
 
 
 def test_a_typo_in_a_config_file_is_an_error(tmp_path):
@@ -193,7 +214,7 @@ def test_the_run_lists_hold_every_row_of_the_papers():
 
 
 def test_every_row_has_a_recipe_of_its_own():
-    recipes = {str(recipe.essentials(resolved(row))) for row in published.FIGURES}
+    recipes = {str(resolved(row).essentials()) for row in published.FIGURES}
     assert len(recipes) == len(published.FIGURES)
 
 
@@ -212,9 +233,3 @@ def test_dinov2s_last_blocks_can_be_branches(abstract_step):
     step, arguments = abstract_step(config, Taxonomy.read("cars"))
     params = step.eval_shape(*arguments)[0].variables["params"]
     assert set(params["branch_1"]) == {"encoder_layer_10", "encoder_layer_11", "layernorm"}
-
-
-def test_acnet_pools_below_the_root_only_for_vgg():
-    taxonomy = Taxonomy.read("cub_4level")
-    assert build.method(resolved("acnet_cub:vgg16"), taxonomy).pool_below_root
-    assert not build.method(resolved("acnet_cub"), taxonomy).pool_below_root

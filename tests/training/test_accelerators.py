@@ -5,12 +5,11 @@ import re
 import jax
 import pytest
 from jax.sharding import AbstractMesh, AxisType
+from support import resolved
 
-from chrf_jax import recipe
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.config import preset
-from chrf_jax.training import build
-from chrf_jax.training.step import make_predict_step
+from chrf_jax.inference.step import make_predict_step
+from chrf_jax.methods import registry
 
 MESH = AbstractMesh((8,), ("batch",), axis_types=(AxisType.Auto,))
 
@@ -19,9 +18,9 @@ MESH = AbstractMesh((8,), ("batch",), axis_types=(AxisType.Auto,))
 @pytest.mark.parametrize("name", ["cub", "acnet_cub"])
 def test_steps_lower_on_eight_devices(name, platform, backend, abstract_step, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    config, taxonomy = recipe.resolve(preset(name), 4, 5994), Taxonomy.read("cub_4level")
+    config, taxonomy = resolved(name), Taxonomy.read("cub_4level")
     train_step, (state, images, *rest) = abstract_step(config, taxonomy, MESH)
-    predict_step = make_predict_step(build.method(config, taxonomy), MESH)
+    predict_step = make_predict_step(registry.build(config.model, taxonomy.ancestors), MESH)
     for step, arguments in (
         (train_step, (state, images, *rest)),
         (predict_step, (state.variables, images)),

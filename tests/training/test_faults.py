@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 from etils import epath
 from numpy.testing import assert_array_equal
-from support import contents, losses, read_results, variables_of
+from support import contents, losses, read_results, resolved, variables_of
 
-from chrf_jax import UserError, recipe
+from chrf_jax import UserError
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.config import override, preset
 from chrf_jax.main import main
-from chrf_jax.training import build, memory, metrics_log
+from chrf_jax.methods import registry
+from chrf_jax.training import memory, metrics_log
 
 # Children of a server that has done the imports start in a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -148,13 +148,11 @@ def test_a_taxonomy_that_cannot_fit_is_told_what_would(name, monkeypatch):
     monkeypatch.setattr(memory, "device_memory", lambda: 10**9)
     taxonomy = Taxonomy(("species",), tuple((str(n),) for n in range(30_000)))
 
-    def check(config):
-        resolved = recipe.resolve(config, 1, 1000)
-        memory.check(resolved, build.method(resolved, taxonomy))
+    def check(**overrides):
+        memory.check(registry.build(resolved(name, 1, **overrides).model, taxonomy.ancestors))
 
     # 30,000 × 4 bytes × (32 regions × 512 channels × 4 copies, or 4 leaves × 1,025 inputs × 3)
     needed = {"cub:small": "7.86 GB", "acnet_cub:small": "1.48 GB"}[name]
     with pytest.raises(UserError, match=f"30,000 classes need {needed}") as refusal:
-        check(config := preset(name))
-    override(config, *str(refusal.value).rpartition("--config.")[2].rstrip(".").split("="))
-    check(config)
+        check()
+    check(**dict([str(refusal.value).rpartition("--config.")[2].rstrip(".").split("=")]))

@@ -14,24 +14,27 @@ class Aspp(nn.Module):
 
     rates: tuple[int, ...]
     relu: bool
+    axis_name: str | None
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        width = x.shape[-1]
+        width, common = x.shape[-1], (self.relu, self.axis_name)
         scales = [
-            ConvNorm(max(width // 2, 1), self.relu, 3, rate, name=f"scale{index}")(x, train)
+            ConvNorm(max(width // 2, 1), *common, 3, rate, name=f"scale{index}")(x, train)
             for index, rate in enumerate(self.rates)
         ]
-        return ConvNorm(width, self.relu, name="fuse")(jnp.concatenate(scales, -1), train)
+        return ConvNorm(width, *common, name="fuse")(jnp.concatenate(scales, -1), train)
 
 
 class ChannelAttention(nn.Module):
     reduction: int
+    axis_name: str | None
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         width = x.shape[-1]
-        pooled = widen(BatchNorm(name="norm")(x, train)).mean((1, 2), keepdims=True)
+        normed = BatchNorm(axis_name=self.axis_name, name="norm")(x, train)
+        pooled = widen(normed).mean((1, 2), keepdims=True)
         hidden = nn.relu(Dense(max(width // self.reduction, 1), name="squeeze")(pooled))
         return x * nn.sigmoid(Dense(width, name="expand")(hidden)).astype(x.dtype)
 
@@ -41,11 +44,14 @@ class AttentionTransformer(nn.Module):
     relu: bool
     attention: bool
     reduction: int
+    axis_name: str | None
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         if self.aspp_rates:
-            x = Aspp(self.aspp_rates, self.relu, name="aspp")(x, train)
+            x = Aspp(self.aspp_rates, self.relu, self.axis_name, name="aspp")(x, train)
         else:
-            x = ConvNorm(x.shape[-1], self.relu, 3, name="plain")(x, train)
-        return ChannelAttention(self.reduction, name="attention")(x, train) if self.attention else x
+            x = ConvNorm(x.shape[-1], self.relu, self.axis_name, 3, name="plain")(x, train)
+        if self.attention:
+            x = ChannelAttention(self.reduction, self.axis_name, name="attention")(x, train)
+        return x

@@ -5,30 +5,31 @@ import functools
 import flax.linen as nn
 from jax import Array
 
-from chrf_jax.layers import basic as layers
+from chrf_jax.layers import basic
 from chrf_jax.layers.batch_norm import BatchNorm
 
 xavier = nn.initializers.variance_scaling(1, "fan_in", "uniform")  # ±√(3/fan_in)
 
-Conv = functools.partial(layers.Conv, kernel_init=xavier)
+Conv = functools.partial(basic.Conv, kernel_init=xavier)
 Dense = functools.partial(nn.Dense, kernel_init=xavier)
-Classifier = functools.partial(layers.Classifier, use_bias=True, kernel_init=xavier)
+Classifier = functools.partial(basic.Classifier, use_bias=True, kernel_init=xavier)
 
 
 def describe(x: Array, pooling: str) -> Array:
     """Global pooling, square root and L2 norm: [batch, H, W, C] to [batch, C]."""
-    pooled = layers.widen(x.max((1, 2))) if pooling == "max" else layers.widen(x).mean((1, 2))
-    return layers.unit_length(layers.signed_root(pooled))
+    pooled = basic.widen(x.max((1, 2))) if pooling == "max" else basic.widen(x).mean((1, 2))
+    return basic.unit_length(basic.signed_root(pooled))
 
 
 class ConvNorm(nn.Module):
     features: int
     relu: bool
+    axis_name: str | None
     size: int = 1
     dilation: int = 1
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         x = Conv(self.features, self.size, dilation=self.dilation, name="conv")(x)
-        x = BatchNorm(name="norm")(x, train)
+        x = BatchNorm(axis_name=self.axis_name, name="norm")(x, train)
         return nn.relu(x) if self.relu else x

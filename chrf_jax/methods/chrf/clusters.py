@@ -11,18 +11,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chrf_jax.layers.basic import unit_length, widen
+from chrf_jax.layers.basic import device_mean, unit_length, whole_batch, widen
+from chrf_jax.methods.chrf.pooling import Pooling
 
 SHARPNESS = 20.0  # multiplies cosines
 UPDATE_WEIGHT = 0.1
 AREA_POWER = 0.75  # between the sum over a region, which favours large ones, and the noisy mean
 
 
-class ClusteredRegions(nn.Module):
-    regions: int
+class ClusteredRegions(Pooling):
+    """State: the clusters, in `batch_stats`. With `train` they take a step of k-means."""
 
     @nn.compact
-    def __call__(self, features: Array, train: bool) -> tuple[Array, Array]:
+    def __call__(self, features: Array, train: bool = False) -> tuple[Array, Array]:
         """features: [batch, H, W, C]. Gives masks [batch, H, W, M] and regions [batch, M, C]."""
         batch, height, width, channels = features.shape
         x = widen(features).reshape(batch, -1, channels)
@@ -40,14 +41,15 @@ class ClusteredRegions(nn.Module):
 
         area = masks.sum(1)[..., None]
         residuals = jnp.einsum("npm,npc->nmc", masks, x) - area * parts.value
-        if train and not self.is_initializing():  # a step of k-means
-            mean.value += UPDATE_WEIGHT * x.mean((0, 1))
-            parts.value += UPDATE_WEIGHT * residuals.sum(0) / (area.sum(0) + 1)
+        if train and not self.is_initializing():
+            pull, mass = (whole_batch(each, self.axis_name).sum(0) for each in (residuals, area))
+            mean.value += UPDATE_WEIGHT * device_mean(x.mean((0, 1)), self.axis_name)
+            parts.value += UPDATE_WEIGHT * pull / (mass + 1)
         regions = unit_length(residuals / (area + 1) ** AREA_POWER, (1, 2))
         return masks.reshape(batch, height, width, -1), regions
 
     @nn.nowrap
-    def evidence(self, features: Array, masks: Array, weights: Array) -> Array:
+    def heat(self, features: Array, masks: Array, weights: Array) -> Array:
         """What each position adds, through each region, to a score with `weights` [batch, M, C].
 
         The masks share out the whole image, so alone they do not show what matters in it.
@@ -55,4 +57,4 @@ class ClusteredRegions(nn.Module):
         kept = self.variables["batch_stats"]
         usual = jnp.sum((kept["mean"] + kept["parts"]) * weights, -1)[:, None, None]
         gains = jnp.einsum("nhwc,nmc->nhwm", widen(features), weights) - usual
-        return masks * gains / (masks.sum((1, 2), keepdims=True) + 1) ** AREA_POWER
+        return nn.relu(masks * gains / (masks.sum((1, 2), keepdims=True) + 1) ** AREA_POWER)

@@ -8,9 +8,9 @@ from chrf_jax.layers.basic import unit_length
 
 
 class OrthogonalFusion(nn.Module):
-    """Strengthens what each region sees that the coarser level does not."""
+    """Strengthens what each region sees that the coarser level does not. It has no state."""
 
-    weight: float  # λ
+    weight: float = 0.4  # λ
 
     def __call__(self, regions: Array, coarser: Array) -> Array:
         """regions: [batch, M, C]; coarser: [batch, M', C]. Gives [batch, M, C]."""

@@ -6,18 +6,23 @@ from jax import Array
 
 from chrf_jax.layers.basic import Conv, signed_root, torch_uniform, unit_length, widen
 from chrf_jax.layers.batch_norm import BatchNorm
+from chrf_jax.methods.chrf.pooling import Pooling
 
 
-class RegionFeatureMining(nn.Module):
-    regions: int
+class RegionFeatureMining(Pooling):
+    """Learns M prototypes, and pools the features where each is found (Eq. 4).
+
+    State: `batch_stats`, which move only with `train`.
+    """
 
     @nn.compact
-    def __call__(self, features: Array, train: bool) -> tuple[Array, Array]:
+    def __call__(self, features: Array, train: bool = False) -> tuple[Array, Array]:
         """features: [batch, H, W, C]. Gives masks [batch, H, W, M] and regions [batch, M, C]."""
         similarity = widen(
             Conv(self.regions, kernel_init=torch_uniform, name="prototypes")(features)
         )
-        masks = nn.relu(BatchNorm(epsilon=1e-3, name="norm")(similarity, train))
+        norm = BatchNorm(epsilon=1e-3, axis_name=self.axis_name, name="norm")
+        masks = nn.relu(norm(similarity, train))
         sums = jnp.einsum(
             "nhwm,nhwc->nmc",
             masks.astype(features.dtype),

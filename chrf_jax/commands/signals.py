@@ -6,10 +6,6 @@ import threading
 from collections.abc import Iterator
 
 
-class Stopped(Exception):
-    """All hosts have agreed to stop."""
-
-
 @contextlib.contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     requested = threading.Event()

@@ -1,0 +1,76 @@
+"""A backbone is a sequence of stages that can be cut anywhere."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+IMAGENET_MEAN = 0.485, 0.456, 0.406
+IMAGENET_DEVIATION = 0.229, 0.224, 0.225
+
+
+class Features(NamedTuple):
+    grid: Array  # [batch, H, W, C]
+    token: Array | None = None  # [batch, C]: a transformer's class token
+
+
+class Checkpoint(NamedTuple):
+    """Published weights: where they are, what input they expect, and what they call our layers.
+
+    `rename` takes a tensor's published name to PyTorch's name for it in our layers, such as
+    `bn1.running_mean`, or to None if it is not needed. `.` and `_` count as the same.
+    """
+
+    name: str  # on the Hugging Face hub, or a file; `{backbone}` stands for `model.backbone`
+    rename: Callable[[str], str | None] = str
+    mean: tuple[float, ...] = IMAGENET_MEAN  # of each colour, from 0 to 1
+    deviation: tuple[float, ...] = IMAGENET_DEVIATION
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Backbone(abc.ABC):
+    """Describes the stages, and holds no weights. A subclass gives `strides` and `stage`."""
+
+    dilate: bool = False  # the last stage keeps its resolution and dilates instead
+    # Loading a checkpoint sets these two, and a `Trunk` the next two.
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    deviation: tuple[float, ...] = IMAGENET_DEVIATION
+    remat: bool = False
+    axis_name: str | None = None
+
+    @property
+    @abc.abstractmethod
+    def strides(self) -> tuple[int, ...]:
+        """By how much each stage shrinks the grid."""
+
+    @abc.abstractmethod
+    def stage(self, index: int, x: Array, train: bool) -> Array:
+        """Applies one stage. It makes its layers, each with a name that no other stage has."""
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        """One for each way in which its weights are published. The first is the default."""
+        return ()
+
+    def features(self, output: Array) -> Features:
+        """Unpacks what a stage gives."""
+        return Features(output)
+
+    def fitting_size(self, size: int) -> int:
+        """The nearest side of an image that it can take."""
+        return size
+
+    def first_centre(self, stride: int) -> float:
+        """How many pixels from the edge the first cell is centred. Pooling and patches tile."""
+        return stride / 2
+
+    def stride(self, stop: int | None = None) -> int:
+        return math.prod(self.strides[:stop])
+
+    def normalize(self, pixels: Array) -> Array:
+        """From [..., 3], 0 to 255, to what the first stage takes."""
+        return (pixels / 255 - jnp.array(self.mean)) / jnp.array(self.deviation)

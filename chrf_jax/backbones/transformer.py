@@ -1,0 +1,170 @@
+"""ViT (Dosovitskiy et al. 2021) and DINOv2 (Oquab et al. 2023).
+
+The embedding is the first stage, and each block another. Stages pass on tokens
+[batch, 1 + side², C], the class token first.
+"""
+
+import dataclasses
+import functools
+import math
+import re
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from chrf_jax.backbones.backbone import Backbone, Checkpoint, Features
+from chrf_jax.layers.basic import repeated, widen
+
+# ViT's published names, and DINOv2's for the same layers.
+VIT_NAMES = {
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "intermediate.dense": "mlp.fc1",
+    r"(?<!attention\.)output.dense": "mlp.fc2",
+}
+
+small_normal = nn.initializers.normal(0.02)
+
+
+def _norm(name: str, x: Array, epsilon: float) -> Array:
+    return nn.LayerNorm(epsilon, use_fast_variance=False, name=name)(x).astype(x.dtype)
+
+
+def _dense(name: str, x: Array, features: int) -> Array:
+    return nn.Dense(features, dtype=x.dtype, kernel_init=small_normal, name=name)(x)
+
+
+@functools.cache
+def _bicubic(size: int, source: int) -> np.ndarray:
+    """[size, source]: resamples as PyTorch does, which `jax.image.resize` does not."""
+    centres = (np.arange(size) + 0.5) * source / size - 0.5
+    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
+    d, a = np.abs(taps - centres[:, None]), -0.75
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    picks = taps.clip(0, source - 1)[..., None] == np.arange(source)
+    return np.einsum("st,sti->si", weights, picks).astype(np.float32)
+
+
+class Embeddings(nn.Module):
+    width: int
+    patch: int
+    trained_side: int
+
+    @nn.compact
+    def __call__(self, images: Array) -> Array:
+        batch, side = len(images), images.shape[1] // self.patch
+        shape = self.patch, self.patch, 3, self.width
+        kernel = self.param("patch_embeddings_projection_weight", small_normal, shape)
+        bias = self.param("patch_embeddings_projection_bias", nn.initializers.zeros, self.width)
+        cells = images.reshape(batch, side, self.patch, side, self.patch, 3)
+        patches = jnp.einsum("nyixjc,ijcd->nyxd", cells, kernel.astype(images.dtype)) + bias
+        token = self.param("cls_token", small_normal, (1, 1, self.width))
+        table = self.param(
+            "position_embeddings", small_normal, (1, 1 + self.trained_side**2, self.width)
+        )
+        resample = _bicubic(side, self.trained_side)
+        trained = table[0, 1:].reshape(self.trained_side, self.trained_side, -1)
+        patches += jnp.einsum("yh,hwc,xw->yxc", resample, trained, resample, precision="highest")
+        tokens = jnp.tile(token + table[:, :1], (batch, 1, 1))
+        flat = patches.reshape(batch, -1, self.width)
+        return jnp.concatenate([tokens, flat], 1).astype(images.dtype)
+
+
+class Block(nn.Module):
+    heads: int
+    gated: bool
+    layer_scale: bool
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        attended = self._attend(_norm("norm1", x, self.epsilon))
+        x += self._scaled(1, _dense("attention_output_dense", attended, x.shape[-1]))
+        return x + self._scaled(2, self._feed_forward(_norm("norm2", x, self.epsilon)))
+
+    @nn.nowrap
+    def _scaled(self, number: int, x: Array) -> Array:
+        if not self.layer_scale:
+            return x
+        scale = self.param(f"layer_scale{number}_lambda1", nn.initializers.ones, x.shape[-1])
+        return scale.astype(x.dtype) * x
+
+    @nn.nowrap
+    def _attend(self, x: Array) -> Array:
+        query, key, value = (
+            _dense(f"attention_attention_{name}", x, x.shape[-1])
+            .reshape(*x.shape[:2], self.heads, -1)
+            .swapaxes(1, 2)
+            for name in ("query", "key", "value")
+        )
+        scores = widen(query / math.sqrt(query.shape[-1]) @ key.swapaxes(2, 3))
+        return (nn.softmax(scores).astype(x.dtype) @ value).swapaxes(1, 2).reshape(x.shape)
+
+    @nn.nowrap
+    def _feed_forward(self, x: Array) -> Array:
+        width = x.shape[-1]
+        if not self.gated:
+            hidden = nn.gelu(_dense("mlp_fc1", x, 4 * width), approximate=False)
+            return _dense("mlp_fc2", hidden, width)
+        gate, hidden = jnp.split(_dense("mlp_weights_in", x, 16 * width // 3), 2, -1)
+        return _dense("mlp_weights_out", nn.silu(gate) * hidden, width)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Vit(Backbone):
+    width: int
+    depth: int
+    heads: int
+    patch: int = 16
+    trained_side: int = 14  # of the grid that the published positions are for
+    gated: bool = False  # SwiGLU, as in the largest DINOv2
+    layer_scale: bool = False
+    epsilon: float = 1e-12
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return (Checkpoint("google/{backbone}-patch16-224", _from_vit, (0.5,) * 3, (0.5,) * 3),)
+
+    def fitting_size(self, size: int) -> int:
+        return self.patch * round(size / self.patch)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.patch, *(1,) * self.depth
+
+    def stage(self, index: int, x: Array, train: bool) -> Array:
+        if index == 0:
+            return Embeddings(self.width, self.patch, self.trained_side, name="embeddings")(x)
+        shape = self.heads, self.gated, self.layer_scale, self.epsilon
+        x = repeated(Block, self.remat)(*shape, name=f"encoder_layer_{index - 1}")(x, False)
+        return _norm("layernorm", x, self.epsilon) if index == self.depth else x
+
+    def features(self, output: Array) -> Features:
+        side = math.isqrt(output.shape[1] - 1)
+        return Features(output[:, 1:].reshape(len(output), side, side, -1), output[:, 0])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dinov2(Vit):
+    patch: int = 14
+    trained_side: int = 37
+    layer_scale: bool = True
+    epsilon: float = 1e-6
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return (Checkpoint("facebook/{backbone}", _from_dinov2),)
+
+
+def _from_dinov2(name: str) -> str | None:
+    name = name.removeprefix("dinov2.")
+    return None if name.startswith(("embeddings.mask_token", "classifier.")) else name
+
+
+def _from_vit(name: str) -> str | None:
+    name = name.removeprefix("vit.")
+    for theirs, ours in VIT_NAMES.items():
+        name = re.sub(theirs, ours, name)
+    return None if name.startswith(("pooler.", "classifier.")) else name

@@ -1,0 +1,135 @@
+"""The binary tree, its leaves and their mixture.
+
+Nodes are numbered as in a heap: the root is 1, and node n has the children 2n and 2n + 1.
+"""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from chrf_jax.base.errors import UserError
+from chrf_jax.layers.basic import repeated
+from chrf_jax.layers.batch_norm import BatchNorm
+from chrf_jax.methods.acnet.attention import AttentionTransformer
+from chrf_jax.methods.acnet.layers import Classifier, Conv, ConvNorm, describe
+from chrf_jax.methods.acnet.routing import Router
+from chrf_jax.settings.schema import Amount, Count, Whole
+
+
+class Leaf(nn.Module):
+    """The label prediction module: [batch, H, W, C] to log-probabilities [batch, classes]."""
+
+    classes: int
+    width: int
+    pooling: str
+    norm: bool = False
+    logit_scale: float = 1.0
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        x = BatchNorm(axis_name=self.axis_name, name="norm")(x, train)
+        if self.pooling == "average":  # which commutes with the convolution, and spares most of it
+            x = x.mean((1, 2), keepdims=True)
+        x = Conv(self.width, use_bias=True, name="conv")(x)
+        classify = Classifier(self.classes, x.dtype.name, name="classifier")
+        descriptor = describe(x, self.pooling)
+        if self.norm:  # much of a descriptor is the same for all images, which slows learning
+            centre = BatchNorm(axis_name=self.axis_name, name="descriptor_norm")
+            descriptor = centre(descriptor * self.width**0.5, train) / self.width**0.5
+        return nn.log_softmax(classify(self.logit_scale * descriptor))
+
+
+class Tree(NamedTuple):
+    """The taps. Leaves run from left to right."""
+
+    features: dict[int, Array]  # what reaches each node
+    router_logits: dict[int, Array]  # [batch] an inner node
+    log_reach: Array  # [batch, leaves]: log r, the probability of reaching the leaf
+    leaves: Array  # [batch, leaves, classes]: log P
+
+    @property
+    def mixture(self) -> Array:
+        """log C = log Σ P·r (Eq. 1), which stays finite when a router saturates."""
+        return nn.logsumexp(self.leaves + self.log_reach[..., None], 1)
+
+
+class TreeShape(nn.Module, kw_only=True):  # type: ignore[call-arg]
+    """The fields that the tree and the whole ACNet have in common."""
+
+    height: Count = 3
+    width: Count = 512
+    leaf_expansion: Count = 16  # a leaf's width over the tree's
+    edge_depths: tuple[Whole, ...] = (2, 1)  # attention transformers on a left and a right edge
+    pool_below_root: bool | None = None  # in ACNet, None pools if that gives 1/16 of the image
+    aspp_rates: tuple[Count, ...] = (1, 6, 12, 18)
+    relu: bool = True  # after the convolutions of the edges
+    attention: bool = True
+    context: bool = True
+    reduction: Count = 16
+    router_pooling: Literal["average", "max"] = "average"
+    router_scale: Amount = 1.0
+    leaf_pooling: Literal["average", "max"] = "average"
+    leaf_norm: bool = False
+    logit_scale: Amount = 1.0
+
+    @nn.nowrap
+    def tree_fields(self) -> dict[str, Any]:
+        names = {field.name for field in dataclasses.fields(TreeShape)} - {"parent", "name"}
+        return {name: getattr(self, name) for name in names}
+
+
+class NeuralTree(TreeShape):
+    """ACNet's routers, edges and leaves. State: `batch_stats`, which move only with `train`."""
+
+    classes: int
+    remat: bool = False
+    axis_name: str | None = None  # of the batch, under `pmap` or `shard_map`
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Tree:
+        """x: features [batch, H, W, C]. The result's `mixture` [batch, classes] is the answer."""
+        if len(self.edge_depths) != 2:
+            raise UserError("model.edge_depths takes two numbers, for left and right, as in 2,1.")
+        if x.shape[-1] != self.width:
+            x = ConvNorm(self.width, self.relu, self.axis_name, name="projection")(x, train)
+
+        first_leaf = 2 ** (self.height - 1)
+        features, log_reach, router_logits = {1: x}, {1: jnp.zeros(len(x))}, {}
+        for node in range(1, first_leaf):
+            x = features[node]
+            router_logits[node] = right = self.router(name=f"router{node}")(x)
+            if node == 1 and self.pool_below_root:
+                x = nn.avg_pool(x, (2, 2), (2, 2))
+            for child, logit in (2 * node, -right), (2 * node + 1, right):
+                log_reach[child] = log_reach[node] + nn.log_sigmoid(logit)  # Eq. 2
+                features[child] = self._edge(child, x, train)
+
+        nodes = range(first_leaf, 2 * first_leaf)
+        leaves = [
+            self.leaf(name=f"leaf{number}")(features[node], train)
+            for number, node in enumerate(nodes, 1)
+        ]
+        reach = jnp.stack([log_reach[node] for node in nodes], 1)
+        return Tree(features, router_logits, reach, jnp.stack(leaves, 1))
+
+    @nn.nowrap
+    def router(self, **place: Any) -> nn.Module:
+        return Router(self.context, self.router_pooling, self.reduction, self.router_scale, **place)
+
+    @nn.nowrap
+    def leaf(self, **place: Any) -> nn.Module:
+        width = self.leaf_expansion * self.width
+        settings = self.leaf_pooling, self.leaf_norm, self.logit_scale, self.axis_name
+        return repeated(Leaf, self.remat)(self.classes, width, *settings, **place)
+
+    @nn.nowrap
+    def _edge(self, child: int, x: Array, train: bool) -> Array:
+        transformer = repeated(AttentionTransformer, self.remat)
+        settings = self.aspp_rates, self.relu, self.attention, self.reduction, self.axis_name
+        for index in range(self.edge_depths[child % 2]):
+            x = transformer(*settings, name=f"edge{child}_{index}")(x, train)
+        return x

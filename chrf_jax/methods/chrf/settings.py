@@ -1,0 +1,74 @@
+"""CHRF's switches, the values that follow from the levels, and its ladder."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from chrf_jax.backbones.backbone import Backbone
+from chrf_jax.base.errors import UserError, some
+from chrf_jax.methods.chrf.clusters import ClusteredRegions
+from chrf_jax.methods.chrf.cof import OrthogonalFusion
+from chrf_jax.methods.chrf.pooling import MeanPooling
+from chrf_jax.methods.chrf.rfm import RegionFeatureMining
+from chrf_jax.methods.method import Switches
+from chrf_jax.settings.schema import Amount, Count
+
+# σ by the number of levels, as the authors set it for Cars, Aircraft and Butterfly-200.
+ORTHOGONAL_WEIGHTS = {1: (0.1,), 2: (1e-7, 0.1), 3: (0.01, 0.1, 0.4), 4: (1e-7, 0.01, 0.8, 0.8)}
+FUSIONS = {"orthogonal": OrthogonalFusion, "none": None}
+# The fields of the paper's baselines.
+BASELINE = {
+    "pooling": MeanPooling,
+    "fusion": None,
+    "center_bank": False,
+    "train_views": False,
+    "test_views": False,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChrfSwitches(Switches):
+    dilate: bool = True
+    rfm: bool = True
+    cluster_regions: bool = False
+    fusion: str = "orthogonal"
+    finest_regions: Count = 32
+    regions: tuple[Count, ...] = ()
+    orthogonal_weights: tuple[Amount, ...] = ()
+
+    def derived(self, levels: int) -> dict[str, Any]:
+        halved = tuple(max(self.finest_regions >> finer, 2) for finer in reversed(range(levels)))
+        sigmas = ORTHOGONAL_WEIGHTS[min(levels, 4)]
+        derived = {
+            "regions": self.regions or halved,
+            "orthogonal_weights": self.orthogonal_weights or sigmas[:1] * (levels - 4) + sigmas,
+        }
+        for key, values in derived.items():
+            if len(values) != levels:
+                raise UserError(
+                    f"model.{key} has {len(values)} values, but the taxonomy has {levels} levels."
+                )
+        return derived
+
+    def fields(self, backbone: Backbone, own: Mapping[str, Any]) -> dict[str, Any]:
+        if self.fusion not in FUSIONS and "fusion" not in own:
+            raise UserError(
+                f"model.fusion is '{self.fusion}', but must be {some(FUSIONS)} or FILE.py:CLASS."
+            )
+        return {
+            "backbone": dataclasses.replace(backbone, dilate=self.dilate),
+            "pooling": ClusteredRegions if self.cluster_regions else RegionFeatureMining,
+            "fusion": own.get("fusion") or FUSIONS[self.fusion],
+        } | ({} if self.rfm else BASELINE)
+
+
+def chrf_variants() -> dict[str, dict[str, Any]]:
+    """The ladder of CHRF's Tables 1 and 2, and the sweep of its Figure 6."""
+    rf = {"model.fusion": "none", "model.center_bank": False}
+    baseline = rf | {"model.rfm": False}
+    return {
+        "baseline": baseline,
+        "baseline++": baseline | {"train.freeze_trunk": False},
+        "rf": rf,
+        **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
+    }

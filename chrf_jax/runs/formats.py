@@ -1,0 +1,40 @@
+"""config.json in each format version, and the one way from an older to the present one."""
+
+from typing import Any
+
+from chrf_jax.settings.keys import Values, flatten, nest
+from chrf_jax.settings.run import phase_names
+
+VERSION = 2
+# Beside the settings: the run's origin, how it was asked for, and its other files' checksums.
+RECORDS = "provenance", "request", "checksums"
+
+# By the version that added them: the values under which an older run goes on as it began.
+ADDED: dict[int, dict[str, Any]] = {
+    2: {
+        "data.decoding": 1,
+        "model.pixel_mean": (0.485, 0.456, 0.406),
+        "model.pixel_deviation": (0.229, 0.224, 0.225),
+        "train.optimizer": "sgd",
+        "train.schedule": "milestones",
+    },
+}
+
+
+def read(stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives the settings by dotted key, and the records, both as the present version has them."""
+    version = stored.pop("format_version")
+    records = {name: stored.pop(name, {}) for name in RECORDS}
+    values = flatten(stored)
+    for later in range(version + 1, VERSION + 1):
+        values = ADDED[later] | values
+    if version < 2:
+        phases = phase_names(values)
+        frozen = all(values[f"{name}.freeze_trunk"] for name in phases)
+        values["train.caches_trunk"] = frozen and values.get("model.branch_stages") == 0
+        values |= {f"{name}.schedule_steps": values[f"{name}.total_steps"] for name in phases}
+    return values, records
+
+
+def written(values: Values, records: dict[str, Any]) -> dict[str, Any]:
+    return {"format_version": VERSION, **nest(values), **{name: records[name] for name in RECORDS}}

@@ -1,0 +1,74 @@
+"""A whole run: the plan, the folder, the loop and the results."""
+
+import contextlib
+import logging
+import threading
+
+from etils import epath
+
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
+from chrf_jax.evaluation import results
+from chrf_jax.inference import devices
+from chrf_jax.runs import checkpoints
+from chrf_jax.runs.folder import Run
+from chrf_jax.training import loop
+from chrf_jax.training.plan import Plan, make_plan
+from chrf_jax.training.request import Request
+
+log = logging.getLogger(__name__)
+
+StopRequests = contextlib.AbstractContextManager[threading.Event]
+
+
+def train(
+    request: Request, workdir: epath.PathLike | None, stop: StopRequests | None = None
+) -> Run | None:
+    """Gives the finished run, or None if the event that `stop` gives was set before the end."""
+    run = Run(files.absolute(workdir or request.default_workdir))
+    latest = checkpoints.latest_step(run.folder)
+    plan = make_plan(request, run)
+    finished = plan.finished
+    _check_hosts_agree(plan)  # so every host has read the folder before the first changes it
+    if finished and plan.settings.data == run.settings.data:
+        log.info("%s is finished.", run.folder)
+        return run
+    with run.locked() if devices.is_first_host() else contextlib.nullcontext():
+        if devices.is_first_host():
+            if checkpoints.latest_step(run.folder) != latest:
+                raise UserError(
+                    f"Another run has just changed {run.folder}. Give the command again."
+                )
+            run.write({}, plan.settings) if finished else plan.write()
+        if finished:
+            log.info("%s is finished. It now looks for its data in the new place.", run.folder)
+            return run
+        with stop or contextlib.nullcontext(threading.Event()) as stopping:
+            return Run(run.folder) if _train(plan, stopping) else None
+
+
+def _check_hosts_agree(plan: Plan) -> None:
+    # The taxonomy's path may differ among hosts, and the fingerprint covers its content.
+    essentials = plan.settings.essentials() | {"data.taxonomy": plan.provenance["data_fingerprint"]}
+    if not devices.alike_on_all_hosts(repr((plan.step, essentials))):
+        raise UserError(
+            "The hosts differ in their settings, data or checkpoints.\n"
+            "Give each the same command, with a --workdir that all share."
+        )
+
+
+def _train(plan: Plan, stop: threading.Event) -> bool:
+    folder, taxonomy = plan.run.folder, plan.dataset.taxonomy
+    counts = ", ".join(f"{len(split)} {name}" for name, split in plan.dataset.splits.items())
+    log.info("Photos: %s. Classes: %s. Run folder: %s", counts, taxonomy.class_counts, folder)
+    devices.wait_for_hosts()
+    if devices.on_any_host([not plan.run.exists()])[0]:
+        raise UserError(f"Not every host sees {folder}. Give a --workdir that all share.")
+    answers = loop.train(plan, stop)
+    if answers and devices.is_first_host():
+        notes = plan.provenance["data_note"], plan.provenance["recipe_changes"]
+        step, split = plan.settings.total_steps, plan.settings.train.report_split
+        summary = results.summarize(answers, taxonomy, step, split, *notes)
+        plan.run.write(results.as_files(summary, answers, taxonomy))
+    devices.wait_for_hosts()
+    return answers is not None
