@@ -1,14 +1,20 @@
 """From a file to the square of bytes that a network sees."""
 
+import contextlib
 import dataclasses
 import io
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from chrf_jax.base.errors import UserError
+from chrf_jax.data import metadata, profiles, ranges
 from chrf_jax.data.dataset import ImageFile, Record
 
+# A run keeps the decoding that it was trained with. 1 ignores colour profiles, and takes all
+# sensor data for 16 bits.
+DECODING = 2
 MAX_PIXELS = 250_000_000
 KEPT_SIDE = 1024  # a large photo is halved for as long as its shorter side keeps this many pixels
 TURNS = {  # by EXIF orientation
@@ -21,7 +27,7 @@ TURNS = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 
-# Pillow's own limit is below what phones take.
+# Pillow's own limit is below what phones take, and can only be set for the whole process.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
@@ -29,9 +35,9 @@ class Unreadable(Exception):
     """Says what is wrong with a photo, in words that can follow its name and a colon."""
 
 
-def decode(file: ImageFile) -> Image.Image:
+def decode(file: ImageFile, decoding: int = DECODING) -> Image.Image:
     try:
-        return from_bytes(read(file))
+        return from_bytes(read(file), decoding=decoding)
     except Unreadable as fault:
         raise UserError(f"Cannot read the image {file}: {fault}.") from None
 
@@ -43,18 +49,43 @@ def read(file: ImageFile) -> bytes:
         raise Unreadable("missing") from None
     except OSError as error:
         raise Unreadable(error.strerror or str(error)) from None
+    except ValueError:  # it holds a null character
+        raise Unreadable("not a possible path") from None
 
 
-def from_bytes(content: bytes, side: int = KEPT_SIDE) -> Image.Image:
+def from_bytes(content: bytes, side: int = KEPT_SIDE, decoding: int = DECODING) -> Image.Image:
     """JPEG is halved as it is decoded, while `side` pixels are left, which is much cheaper."""
     if not content:
         raise Unreadable("empty")
+
+    def decoded(content: bytes, info: metadata.Info) -> Image.Image:
+        with faults_named():
+            image = _opened(content)
+            image.info.update(info.items())
+            image.draft(None, (side, side))
+            return upright_rgb(image, decoding)
+
     try:
-        image = Image.open(io.BytesIO(content))
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        image.draft(None, (side, side))
-        return upright_rgb(image)
+        return decoded(content, {})
+    except Unreadable:
+        return decoded(*metadata.set_aside(content))
+
+
+def stored_size(content: bytes) -> tuple[int, int]:
+    """Of a readable photo, before it is halved, and perhaps before it is turned."""
+    try:
+        return _opened(content).size
+    except Exception:
+        return _opened(metadata.set_aside(content)[0]).size
+
+
+@contextlib.contextmanager
+def faults_named() -> Iterator[None]:
+    """Turns whatever decoding raises into `Unreadable`."""
+    try:
+        yield
+    except Unreadable:
+        raise
     except Image.UnidentifiedImageError:
         raise Unreadable("not an image in a known format, such as JPEG or PNG") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -65,31 +96,54 @@ def from_bytes(content: bytes, side: int = KEPT_SIDE) -> Image.Image:
         raise Unreadable("truncated or damaged") from None
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    """As a viewer shows it: turned as its EXIF says, in 8 bits, and over white where clear."""
+def _opened(content: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content))
+    except Image.UnidentifiedImageError:
+        import pi_heif  # not registered with Pillow, which would change it for the whole process
+
+        if content.startswith(metadata.TIFF_MARKS):
+            raise Unreadable(
+                "a TIFF that is damaged, or must be saved with 8 or 16 bits (as colour floats must)"
+            ) from None
+        if not pi_heif.get_file_mimetype(content):
+            raise
+        image = pi_heif.HeifImageFile(io.BytesIO(content))
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
+def upright_rgb(image: Image.Image, decoding: int = DECODING) -> Image.Image:
+    """As a viewer shows it: turned as its EXIF says, in 8-bit sRGB, and over white where clear."""
+    if decoding > 1:
+        image = ranges.with_low_bytes(image)
     image.load()  # which turns a TIFF already
-    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is not None:  # `exif_transpose` would fail on any other tag that a camera wrote badly
+    turn, transform = _turn(image), profiles.to_srgb(image) if decoding > 1 else None
+    if image.mode.startswith(("I", "F")):
+        image = ranges.in_8_bits(image) if decoding > 1 else ranges.in_8_bits_as_if_full(image)
+    if turn is not None:
         image = image.transpose(turn)
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
-    if image.mode.startswith(("I", "F")):
-        image = _in_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
+    if image.mode != "RGB" and not (transform and image.mode == transform.input_mode):
         image = image.convert("RGB")
-    halvings = (min(image.size) // KEPT_SIDE).bit_length() - 1
-    return image.reduce(2**halvings) if halvings > 0 else image
+        image.info.pop("icc_profile", None)  # which a second pass would take for this image's
+    if (halvings := (min(image.size) // KEPT_SIDE).bit_length() - 1) > 0:
+        image = image.reduce(2**halvings)
+    if transform:
+        image = profiles.converted(image, transform)
+        image.info = {}
+    return image
 
 
-def _in_8_bits(grey: Image.Image) -> Image.Image:
-    """Pillow would clip. 32-bit files do not state their range, so it is the least that fits."""
-    values = np.asarray(grey)
-    if grey.mode.startswith("I;16") or values.max() > 255:
-        values = values // 256
-    elif grey.mode == "F" and values.max() <= 1:
-        values = np.rint(values * 255)
-    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """`exif_transpose` would fail on any other tag that a camera wrote badly."""
+    try:
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # a viewer shows the picture as it is stored
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +154,7 @@ class Preparation:
     resize: int
     keep_aspect: bool = False  # resize the shorter side, rather than squash to a square
     flip: bool = False
+    decoding: int = DECODING
 
     def box(
         self, width: int, height: int, rng: np.random.Generator | None = None
@@ -125,4 +180,4 @@ class Preparation:
         return np.asarray(image)
 
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
-        return self(decode(record.image), rng)
+        return self(decode(record.image, self.decoding), rng)
