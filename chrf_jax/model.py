@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
-from chrf_jax.data import images
+from chrf_jax.data import given
 from chrf_jax.evaluation import calibration, decoding
 from chrf_jax.inference import devices, trained
 from chrf_jax.methods.method import Prediction
 from chrf_jax.runs import folder as runs
 
-Photo = str | os.PathLike[str] | Image.Image | np.ndarray
+Photo = str | os.PathLike[str] | Image.Image | np.typing.ArrayLike
 
 BATCH_SIZE = 8
 
@@ -27,6 +26,7 @@ class Model:
         opened = runs.Run.open(run)
         self._taxonomy = opened.taxonomy
         self._predictor, self._variables, _ = trained.restore(opened)
+        self._decoding = self._predictor.preparation.decoding
         photos = self._predictor.calibration.photos if self._predictor.calibration else 0
         self._warn_once = functools.cache(lambda: calibration.warn_if_unfounded(photos))
 
@@ -44,7 +44,7 @@ class Model:
         min_confidence: float | None = None,
         embeddings: bool = False,
     ) -> list[dict[str, Any]]:
-        """Names each photo: a path, a Pillow image, or a uint8 array [height, width, 3].
+        """Names each photo: a path, a folder, a Pillow image, or a uint8 array [height, width, 3].
 
         Gives `{"path": …, "levels": {LEVEL: [{"name": …, "probability": …}, …]}}` for each, the
         answer first. With `decode="tree"` the answers form one path through the taxonomy; with
@@ -61,10 +61,9 @@ class Model:
         decoding.check_confidence(min_confidence)
         if min_confidence is not None:
             self._warn_once()
-        stacked = isinstance(photos, np.ndarray) and photos.ndim == 4
-        one = isinstance(photos, str | os.PathLike | Image.Image | np.ndarray) and not stacked
         # Only the small prepared squares are kept, however large the photos are.
-        remaining = map(self._prepare, [photos] if one else photos)  # type: ignore[arg-type]
+        prepare = self._predictor.preparation
+        remaining = ((path, prepare(image)) for path, image in given.photos(photos, self._decoding))
         results: list[dict[str, Any]] = []
         while batch := list(itertools.islice(remaining, devices.round_up(BATCH_SIZE))):
             paths, pixels = zip(*batch, strict=True)
@@ -79,19 +78,6 @@ class Model:
                     result["embedding"] = np.array(prediction.embedding[index])
                 results.append(result)
         return results
-
-    def _prepare(self, photo: Any) -> tuple[str | None, np.ndarray]:
-        if isinstance(photo, str | os.PathLike):
-            image = images.decode(files.absolute(photo))
-            return os.fspath(photo), self._predictor.preparation(image)
-        if not isinstance(photo, Image.Image):
-            array = np.asarray(photo)
-            if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
-                raise UserError(
-                    f"An array must be uint8 [height, width, 3], not {array.dtype} {array.shape}."
-                )
-            photo = Image.fromarray(array)
-        return None, self._predictor.preparation(images.upright_rgb(photo))
 
     def _compute(self, pixels: Sequence[np.ndarray]) -> Prediction:
         # Padding keeps to two shapes, a single photo and a full batch, and so to two compilations.

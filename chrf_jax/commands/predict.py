@@ -11,7 +11,7 @@ from PIL import Image
 from chrf_jax.base import files, tables
 from chrf_jax.base.errors import UserError
 from chrf_jax.commands import runtime
-from chrf_jax.data import images, listing
+from chrf_jax.data import given, images
 from chrf_jax.inference import devices
 from chrf_jax.model import BATCH_SIZE, Model
 from chrf_jax.runs.folder import Run
@@ -25,7 +25,7 @@ UNCERTAIN = "uncertain"
 def run(flags: argparse.Namespace) -> int:
     """An unreadable photo is named and fails the command, but the others are still answered."""
     taxonomy = Run.open(flags.run).taxonomy
-    paths = [path for given in flags.photos for path in _photos(given)]
+    paths = [path for named in flags.photos for path in given.paths(named)]
     unreadable: list[str] = []
     with runtime.computing():
         model = Model(flags.run)
@@ -45,22 +45,13 @@ def run(flags: argparse.Namespace) -> int:
     return int(bool(unreadable))
 
 
-def _photos(given: str) -> list[str]:
-    path = files.absolute(given)
-    if not path.is_dir():
-        return [given]
-    if names := listing.photos_below(path):
-        return [f"{given.rstrip('/')}/{name}" for name in names]
-    raise UserError(f"{given} holds no photos ({', '.join(listing.SUFFIXES)}).")
-
-
 def _answers(
     model: Model, paths: Sequence[str], options: dict[str, Any], unreadable: list[str]
 ) -> Iterator[Answer]:
     def decoded(chunk: Sequence[str], readable: list[str]) -> Iterator[Image.Image]:
         for path in chunk:
             try:
-                image = images.decode(files.absolute(path))
+                image = images.decode(files.absolute(path), model._decoding)
             except UserError as error:
                 log.error("chrf: %s", error)
                 unreadable.append(path)

@@ -1,0 +1,85 @@
+"""The photos that a caller gives: paths, folders, images and arrays, alone or together."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from chrf_jax.base import files
+from chrf_jax.base.errors import UserError
+from chrf_jax.data import images, listing
+
+KINDS = "a path, a folder, a Pillow image, a uint8 array [height, width, 3], or a list of those"
+
+
+def photos(given: Any, decoding: int = images.DECODING) -> Iterator[tuple[str | None, Image.Image]]:
+    """Each one's path, if it has one, and its upright RGB image, decoded only when asked for."""
+    for item in given if _is_collection(given) else [given]:
+        if isinstance(item, str | os.PathLike):
+            for path in paths(os.fsdecode(item)):
+                yield path, images.decode(files.absolute(path), decoding)
+        elif isinstance(item, Image.Image):
+            yield None, _upright(item, decoding)
+        else:
+            array = _array(item)
+            for photo in array if array.ndim == 4 else [array]:
+                grey = photo.shape[2:] == (1,)
+                yield None, _upright(Image.fromarray(photo[..., 0] if grey else photo), decoding)
+
+
+def paths(given: str) -> list[str]:
+    """A file, or all the photos below a folder, spelt as it was given."""
+    if not given:
+        raise UserError("A photo's path is empty.")
+    path = files.absolute(given)
+    if not path.is_dir():
+        return [given]
+    if names := listing.photos_below(path):
+        return [f"{given.rstrip('/')}/{name}" for name in names]
+    raise UserError(f"{given} holds no photos ({', '.join(listing.SUFFIXES)}).")
+
+
+def _is_collection(given: Any) -> bool:
+    if isinstance(given, str | bytes | os.PathLike) or not isinstance(given, Iterable):
+        return False
+    if not hasattr(given, "__array__"):
+        return True
+    # A column of a table holds paths, and a stack on disk should be read a photo at a time.
+    shape = getattr(given, "shape", ())
+    names = getattr(getattr(given, "dtype", None), "kind", "") in ("O", "U", "T")
+    return len(shape) == 4 or (len(shape) == 1 and names)
+
+
+def _array(item: Any) -> np.ndarray:
+    """A photo, or a stack of them."""
+    try:
+        array = np.asarray(item.cpu() if hasattr(item, "cpu") else item)  # PyTorch's, on a GPU
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"Cannot read this {type(item).__name__}. Give {KINDS}.") from None
+    if item is None:
+        raise UserError(f"A photo is None, as from a reader that failed. Give {KINDS}.")
+    if not array.ndim:
+        raise UserError(f"A photo cannot be of the type {type(item).__name__}. Give {KINDS}.")
+    shape = array.shape[1:] if array.ndim == 4 else array.shape
+    if array.dtype != np.uint8 or len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)):
+        first = len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4
+        raise UserError(
+            f"An array must be uint8 [height, width, 3], not {array.dtype} {array.shape}."
+            + ("\nMove its channels to the last axis." if first else "")
+        )
+    if 0 in shape:
+        raise UserError(f"An array of the shape {array.shape} has no pixels. Is a crop empty?")
+    return array
+
+
+def _upright(image: Image.Image, decoding: int) -> Image.Image:
+    if 0 in image.size:
+        raise UserError(f"An image of the size {image.size} has no pixels. Is a crop empty?")
+    try:
+        with images.faults_named():
+            return images.upright_rgb(image, decoding)
+    except images.Unreadable as fault:
+        name = getattr(image, "filename", "") or "that was given"
+        raise UserError(f"Cannot read the image {name}: {fault}, or closed already.") from None
