@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import logging
+import os
 import pathlib
 import shutil
 import tarfile
@@ -85,8 +86,7 @@ def _extract(archive: epath.Path, folder: pathlib.Path) -> None:
                     zipped.extractall(folder, members)  # keeps all names inside the folder
                 return
             with tarfile.open(fileobj=file) as tar:
-                # The filter refuses to write outside the folder.
-                tar.extractall(folder, _within_limits(tar, archive, folder), filter="data")
+                _untar(tar, _within_limits(tar, archive, folder), folder.resolve())
                 while tar.fileobj.read(1 << 20):  # gzip checks its sum only at the very end
                     pass
     except UnicodeDecodeError:
@@ -94,6 +94,37 @@ def _extract(archive: epath.Path, folder: pathlib.Path) -> None:
     except FAULTS as error:
         cause = str(error).splitlines()[0].rstrip(":")
         raise UserError(f"Cannot unpack {archive} as a tar or zip archive: {cause}.") from None
+
+
+def _untar(tar: tarfile.TarFile, members: Iterable[tarfile.TarInfo], folder: pathlib.Path) -> None:
+    """Writes nothing outside the folder. `extractall` can promise that only from Python 3.11.4."""
+
+    def inside(path: pathlib.Path | str, name: str) -> pathlib.Path:
+        if not (path := pathlib.Path(os.path.normpath(path))).is_relative_to(folder):
+            raise tarfile.TarError(f"{name} leads outside the archive")
+        return path
+
+    symlinks = {}
+    for member in members:
+        target = inside(folder / member.name.lstrip("/"), member.name)
+        (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            symlinks[target] = member
+        elif member.islnk():
+            if (source := inside(folder / member.linkname, member.name)) != target:
+                target.unlink(missing_ok=True)
+                os.link(source, target)
+        elif member.isdev():
+            raise tarfile.TarError(f"{member.name} is a device or a pipe")
+        elif content := tar.extractfile(member):
+            target.unlink(missing_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+    # Last, so that nothing is written through one, and checked once they can no longer change.
+    for target, member in symlinks.items():
+        target.symlink_to(member.linkname)
+    for target, member in symlinks.items():
+        inside(os.path.realpath(target, strict=target.exists()), member.name)
 
 
 def _within_limits(

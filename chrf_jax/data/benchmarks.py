@@ -49,7 +49,10 @@ BENCHMARKS = {
     "cars": Benchmark(
         "Stanford Cars",
         readers.read_cars,
-        ("cars_annos.mat", "devkit", "cars_test_annos_withlabels.mat"),
+        (
+            *("cars_annos.mat", "cars_train_annos.mat", "cars_test_annos_withlabels.mat"),
+            *("devkit", "car_devkit"),
+        ),
         "cars_annos.mat and car_ims/, or else devkit/, cars_test_annos_withlabels.mat, "
         "cars_train/ and cars_test/",
         {"train": 8144, "test": 8041},

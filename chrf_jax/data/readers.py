@@ -41,31 +41,68 @@ def read_aircraft(root: epath.Path) -> Dataset:
 
 
 def read_cars(root: epath.Path) -> Dataset:
+    """The photos have two namings, and copies often keep the label files of the other one too."""
+    folders = {name: _cars_folder(root, name) for name in ("car_ims", "cars_train", "cars_test")}
+    present = {f"{name}/{f.name}" for name, path in folders.items() for f in path.glob("*.jpg")}
+    held = {name.partition("/")[0] for name in present}
+    held = held or {"car_ims" if (root / "cars_annos.mat").exists() else "cars_train"}
+    readings, faults = [], []
+    for read, needed in (_cars_joined, {"car_ims"}), (_cars_split, {"cars_train", "cars_test"}):
+        if held & needed:
+            try:
+                readings.append(read(root))
+            except UserError as fault:
+                faults.append(fault)
+    if not readings:
+        raise faults[-1]
+    rows = min(readings, key=lambda rows: sum(name not in present for _, name, _ in rows))
+
     taxonomy = Taxonomy.read("cars")
-    if (joined := root / "cars_annos.mat").exists():
-        rows = [
-            ("test" if test else "train", name, number)
-            for name, number, test in _annotations(joined, "relative_im_path", "class", "test")
-        ]
-    else:
-        test_labels = root / "cars_test_annos_withlabels.mat"
-        if (in_devkit := root / "devkit" / test_labels.name).exists():
-            test_labels = in_devkit
-        rows = [
-            (split, f"cars_{split}/{name}", number)
-            for split, file in (
-                ("train", root / "devkit/cars_train_annos.mat"),
-                ("test", test_labels),
-            )
-            for name, number in _annotations(file, "fname", "class")
-        ]
     classes = _numbered(taxonomy, first=1)
     splits: dict[str, list[Record]] = {"train": [], "test": []}
     for split, name, number in rows:
         if str(number) not in classes:
             raise UserError(f"{root / name} has class {number}, but Cars has classes 1 to 196.")
-        splits[split].append(Record(name, root / name, classes[str(number)]))
+        top, _, rest = name.partition("/")
+        photo = folders.get(top, root / top) / rest
+        splits[split].append(Record(name, photo, classes[str(number)]))
     return Dataset(taxonomy, splits)
+
+
+def _cars_folder(root: epath.Path, name: str) -> epath.Path:
+    """Unpacking an archive into a folder of its own name doubles that name."""
+    folder = root / name
+    doubled = (folder / name).is_dir() and not any(folder.glob("*.jpg"))
+    return folder / name if doubled else folder
+
+
+def _cars_joined(root: epath.Path) -> list[tuple[str, str, int]]:
+    (file,) = _cars_labels(root, "car_ims/", "cars_annos")
+    rows = _annotations(file, "relative_im_path", "class", "test")
+    return [("test" if test else "train", name, number) for name, number, test in rows]
+
+
+def _cars_split(root: epath.Path) -> list[tuple[str, str, int]]:
+    stems = "cars_train_annos", "cars_test_annos_withlabels"
+    lists = _cars_labels(root, "cars_train/ and cars_test/", *stems)
+    return [
+        (split, f"cars_{split}/{name}", number)
+        for split, file in zip(("train", "test"), lists, strict=True)
+        for name, number in _annotations(file, "fname", "class")
+    ]
+
+
+def _cars_labels(root: epath.Path, photos: str, *stems: str) -> list[epath.Path]:
+    """In the devkit or beside it, and perhaps numbered by a browser, as in `NAME (1).mat`."""
+    places = [root / name for name in ("devkit", "car_devkit/devkit", "devkit/devkit", "")]
+    found = {stem: [f for place in places for f in place.glob(f"{stem}*.mat")] for stem in stems}
+    if lacking := [f"{stem}.mat" for stem in stems if not found[stem]]:
+        raise UserError(
+            f"{' and '.join(lacking)} {'is' if len(lacking) == 1 else 'are'} missing from {root}, "
+            f"and no other file labels the photos in {photos}.\n"
+            "Put what is missing in that folder, from a copy of Stanford Cars that has it."
+        )
+    return [min(found[stem], key=lambda file: len(file.name)) for stem in stems]
 
 
 def read_butterfly(root: epath.Path) -> Dataset:
@@ -147,8 +184,6 @@ def _numbered(taxonomy: Taxonomy, first: int) -> dict[str, tuple[int, ...]]:
 def _annotations(file: epath.Path, *fields: str) -> list[tuple[Any, ...]]:
     from scipy import io  # slow to import, and only Cars needs it
 
-    if not file.exists():
-        raise UserError(f"{file} is missing. It holds labels that the devkit's test file lacks.")
     try:
         rows = io.loadmat(BytesIO(file.read_bytes()))["annotations"].ravel()
         return [tuple(row[field].item() for field in fields) for row in rows]

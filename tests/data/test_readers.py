@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import http.server
+import io
 import os
 import pathlib
 import shutil
@@ -68,6 +69,56 @@ def test_an_archive_cannot_write_outside_its_folder(cub, tmp_path):
     with pytest.raises(UserError, match="Cannot unpack"):
         open_dataset("cub", str(tmp_path / "bad.tar"))
     assert not list(pathlib.Path(os.environ["CHRF_CACHE"]).rglob("escaped.txt"))
+
+
+def tar_of(file, *members):
+    """Each member is a name with its bytes, or with a type and a link's target."""
+    with tarfile.open(file, "w") as tar:
+        for name, *rest in members:
+            member, content = tarfile.TarInfo(name), b""
+            if len(rest) == 1:
+                content, member.size, member.mode = rest[0], len(rest[0]), 0o4000
+            else:
+                member.type, member.linkname = rest
+            tar.addfile(member, io.BytesIO(content))
+    return epath.Path(file)
+
+
+def test_a_tar_keeps_its_links_without_tarfiles_filter(tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")
+    archive = tar_of(
+        tmp_path / "a.tar",
+        ("./", tarfile.DIRTYPE, ""),
+        ("b/soft", tarfile.SYMTYPE, "../a/1"),
+        ("/a/1", b"old"),
+        ("./a/1", b"one"),
+        ("b/hard", tarfile.LNKTYPE, "a/1"),
+        ("c", tarfile.SYMTYPE, "a"),
+    )
+    folder = pathlib.Path(archives.unpack(archive))
+    assert {(folder / name).read_bytes() for name in ("a/1", "b/soft", "b/hard", "c/1")} == {b"one"}
+    assert (folder / "a/1").stat().st_mode & 0o4600 == 0o600
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("a/../../mine", b"x")],
+        [("a", tarfile.SYMTYPE, "..")],
+        [("a", tarfile.SYMTYPE, ".."), ("a/mine", b"x")],
+        [("a", tarfile.SYMTYPE, "../mine"), ("a", b"x")],
+        [("a", tarfile.SYMTYPE, "b/.."), ("b", tarfile.SYMTYPE, ".")],
+        [("a", tarfile.LNKTYPE, "../mine"), ("a", b"x")],
+        [("a", tarfile.FIFOTYPE, "")],
+    ],
+)
+def test_a_tar_that_leads_outside_is_refused(tmp_path, monkeypatch, members):
+    monkeypatch.setenv("CHRF_CACHE", str(tmp_path))
+    write(tmp_path, {"data/mine": "kept"})
+    with pytest.raises(UserError, match="Cannot unpack"):
+        archives.unpack(tar_of(tmp_path / "a.tar", *members))
+    assert (tmp_path / "data/mine").read_text() == "kept"
+    assert [f.name for f in (tmp_path / "data").iterdir() if f.suffix != ".lock"] == ["mine"]
 
 
 def test_a_zip_cannot_write_outside_its_folder(tmp_path):
@@ -136,7 +187,7 @@ def test_aircraft(tmp_path):
 
 
 def annotate(file, fields, rows):
-    file.parent.mkdir(exist_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
     savemat(file, {"annotations": np.array([rows], [(field, object) for field in fields])})
 
 
@@ -166,6 +217,54 @@ def test_cars_with_the_devkit(tmp_path):
         "train": {"cars_train/00001.jpg": SMART},
         "test": {"cars_test/00001.jpg": HUMMER},
     }
+
+
+def cars_copy(root, photos, train=None, test=None):
+    """Every copy has the labels of car_ims/, whether it has those photos or not."""
+    rows = [("car_ims/000001.jpg", 1, 0), ("car_ims/000002.jpg", 196, 1)]
+    annotate(root / "cars_annos.mat", ["relative_im_path", "class", "test"], rows)
+    for file, number in (train, 196), (test, 1):
+        if file:
+            annotate(root / file, ["class", "fname"], [(number, "00001.jpg")])
+    return write(root, dict.fromkeys(photos, PHOTO))
+
+
+CARS_LISTS = "devkit/cars_train_annos.mat", "cars_test_annos_withlabels.mat"
+CARS_FLAT = ["cars_train/00001.jpg", "cars_test/00001.jpg"]
+CARS_NESTED = ["cars_train/cars_train/00001.jpg", "cars_test/cars_test/00001.jpg"]
+
+
+@pytest.mark.parametrize("photos", [CARS_FLAT, CARS_NESTED, [*CARS_FLAT, "car_ims/000001.jpg"]])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        CARS_LISTS,
+        ("cars_train_annos.mat", "devkit/cars_test_annos_withlabels.mat"),
+        ("car_devkit/devkit/cars_train_annos.mat", "cars_test_annos_withlabels (1).mat"),
+    ],
+)
+def test_cars_is_read_by_the_photos_that_exist(tmp_path, photos, lists):
+    assert named(open_dataset("cars", cars_copy(tmp_path, photos, *lists))) == {
+        "train": {"cars_train/00001.jpg": SMART},
+        "test": {"cars_test/00001.jpg": HUMMER},
+    }
+
+
+@pytest.mark.parametrize("folder", ["car_ims", "car_ims/car_ims"])
+@pytest.mark.parametrize("lists", [CARS_LISTS, ()])
+def test_cars_with_both_sets_of_photos_takes_the_single_file(tmp_path, folder, lists):
+    root = cars_copy(tmp_path, [*CARS_FLAT, *(f"{folder}/00000{n}.jpg" for n in (1, 2))], *lists)
+    assert named(open_dataset("cars", root))["test"] == {"car_ims/000002.jpg": SMART}
+
+
+def test_cars_names_the_label_files_that_its_photos_lack(tmp_path):
+    lacking = "cars_train_annos.mat and cars_test_annos_withlabels.mat are missing"
+    with pytest.raises(UserError, match=lacking):
+        open_dataset("cars", cars_copy(tmp_path / "a", CARS_NESTED))
+    root = cars_copy(tmp_path / "b", ["car_ims/000001.jpg"], *CARS_LISTS)
+    (tmp_path / "b/cars_annos.mat").unlink()
+    with pytest.raises(UserError, match="cars_annos.mat is missing"):
+        open_dataset("cars", root)
 
 
 def test_butterfly(tmp_path):
