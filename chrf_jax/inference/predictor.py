@@ -67,7 +67,9 @@ class Predictor:
     ) -> calibration.Calibration:
         labels = np.array([record.labels for record in records])
         with contextlib.closing(self._predictions(variables, records, after_batch)) as predictions:
-            self.calibration = calibration.fit(predictions, labels, self.method)
+            self.calibration = calibration.fit(
+                predictions, labels, self.method.ancestors, self.method.main_output
+            )
         return self.calibration
 
     def _calibrated(self, prediction: Prediction) -> Prediction:

@@ -1,16 +1,13 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import calibration, decoding, metrics
 from chrf_jax.methods.method import Prediction
 
 TREE = Taxonomy(("all", "kind", "sort"), tuple(("x", kind, n) for kind in "ab" for n in "012"))
-METHOD = SimpleNamespace(ancestors=TREE.ancestors, main_output="main")
 
 
 def prediction(logits):
@@ -32,7 +29,7 @@ def test_the_fit_undoes_a_known_sharpening(seed, sharpening):
     logits, labels = drawn(seed, 4000)
     labels[::3, 2] = -1
     batches = [prediction(sharpening * part) for part in np.array_split(logits, 7)]
-    fitted = calibration.fit(batches, labels, METHOD)
+    fitted = calibration.fit(batches, labels, TREE.ancestors, "main")
     assert_allclose([fitted.tree, fitted.levels[2]], sharpening, rtol=0.08)
     assert (fitted.photos, fitted.levels[0]) == (4000, 1)
 
@@ -45,9 +42,47 @@ def test_the_fit_undoes_a_known_sharpening(seed, sharpening):
         )
 
 
+def likeliest(log_probs, allowed, doubt):
+    """By brute force. allowed: for each photo, the classes that agree with its label."""
+    losses = []
+    for temperature in calibration.TEMPERATURES:
+        scaled = log_softmax(np.maximum(log_probs, -1e4) / temperature, 1)
+        truths = logsumexp(np.where(allowed, scaled, -np.inf), 1)
+        losses.append(-((1 - doubt) * truths + doubt * scaled.mean(1)).sum())
+    return calibration.TEMPERATURES[np.argmin(losses)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fit_is_that_of_brute_force(seed):
+    rng = np.random.default_rng(seed)
+    photos, classes = rng.integers(5, 120), rng.integers(6, 150)
+    ancestors = np.arange(classes) // np.array([[3], [1]])
+    labels = ancestors.T[rng.integers(classes, size=photos)]
+    levels = []
+    for truth, level in zip(labels.T, ancestors, strict=True):
+        logits = rng.normal(size=(photos, level[-1] + 1))
+        logits[np.arange(photos), truth] += rng.uniform(0, 6)
+        levels.append(log_softmax(logits * np.exp(rng.uniform(-3, 3)), 1))
+    paths = log_softmax(levels[0][:, ancestors[0]] + levels[1], 1)
+    paths[0, (labels[0, 1] + 1) % classes] = -np.inf
+    labels[1::3, 1] = -1
+    whole = Prediction({"main": levels}, paths, paths, {})
+    fitted = calibration.fit([whole], labels, ancestors, "main")
+
+    doubt, known = 1 / (photos + 2), labels[:, 1] >= 0
+    allowed = [ancestors[1] == fine if fine >= 0 else ancestors[0] == top for top, fine in labels]
+    assert fitted.tree == likeliest(paths, allowed, doubt)
+    assert fitted.levels == (
+        likeliest(levels[0], np.eye(ancestors[0, -1] + 1)[labels[:, 0]], doubt),
+        likeliest(levels[1][known], np.eye(classes)[labels[known, 1]], doubt),
+    )
+
+
 def test_a_few_right_answers_do_not_make_it_certain():
     labels, right = np.array(TREE.ancestors).T, prediction(9 * np.eye(6))
-    best = np.exp(calibration.fit([right], labels, METHOD).apply(right, "main").paths).max(1)
+    best = np.exp(
+        calibration.fit([right], labels, TREE.ancestors, "main").apply(right, "main").paths
+    ).max(1)
     assert_allclose(best, 7 / 8 + 1 / 48, atol=0.01)
 
 
