@@ -28,19 +28,22 @@ class Confusion(NamedTuple):
 
 def along_tree(answers: Answers, taxonomy: Taxonomy) -> list[Branch]:
     """The coarsest classes that have photos, the least accurate first."""
-    right = metrics.best_classes(answers.main) == answers.labels
+    right, names = metrics.best_classes(answers.main) == answers.labels, taxonomy.names
 
     def branches(depth: int, below: np.ndarray) -> list[Branch]:
+        """below: the numbers of the parent's photos, so that a class looks at no others."""
         if depth == len(taxonomy.levels):
             return []
-        found = []
-        for label in np.unique(answers.labels[below & (answers.labels[:, depth] >= 0), depth]):
-            own = answers.labels[:, depth] == label
-            counts = int(right[own, depth].sum()), int(own.sum())
-            found.append(Branch(taxonomy.names[depth][label], *counts, branches(depth + 1, own)))
+        found, labels = [], answers.labels[below, depth]
+        order = labels.argsort()
+        classes, starts = np.unique(labels[order], return_index=True)
+        for label, own in zip(classes, np.split(below[order], starts)[1:], strict=True):
+            if label >= 0:
+                name, counts = names[depth][label], (int(right[own, depth].sum()), len(own))
+                found.append(Branch(name, *counts, branches(depth + 1, own)))
         return sorted(found, key=lambda branch: branch.right / branch.photos)
 
-    return branches(0, np.ones(len(right), bool))
+    return branches(0, np.arange(len(right)))
 
 
 def confusions(answers: Answers, taxonomy: Taxonomy, depth: int, most: int) -> list[Confusion]:

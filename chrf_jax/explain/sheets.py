@@ -4,14 +4,13 @@ import functools
 import io
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from chrf_jax.explain import fonts
 from chrf_jax.explain.figures import SIDE, SMALL_SIDE, Figure, Row, Tile, Tree
 
 GAP, LINE, EDGE_HEIGHT, SMALL_TILES_A_LINE = 8, 18, 44, 10
 INK, FAINT, RED, BLUE = "#1d2330", "#5c6575", "#b3261e", "#2f62c9"
-# Pillow's own font has little beyond ASCII, so Linux's, macOS's and Windows's come first.
-FONTS = "DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf"
 
 
 def png(figures: Sequence[Figure]) -> bytes:
@@ -78,24 +77,15 @@ def _card(tile: Tile, side: int) -> Image.Image:
 def _line(text: str, width: int, colour: str, size: int = 13, centred: bool = False) -> Image.Image:
     """Text that is too long shrinks a little, and then loses its middle."""
     shown = text = " ".join(text.split())
-    size = next((s for s in range(size, 10, -1) if _font(s).getlength(text) <= width), 11)
+    font = functools.partial(fonts.load, fonts.choose(text))
+    size = next((s for s in range(size, 10, -1) if font(s).getlength(text) <= width), 11)
     for kept in range(len(text) // 2, 0, -1):
-        if _font(size).getlength(shown) > width:
+        if font(size).getlength(shown) > width:
             shown = f"{text[:kept]}…{text[-kept:]}"
     image = Image.new("RGB", (width, LINE), "white")
     place, anchor = (width / 2, "ms") if centred else (0, "ls")
-    ImageDraw.Draw(image).text((place, LINE - 5), shown, colour, _font(size), anchor)
+    ImageDraw.Draw(image).text((place, LINE - 5), shown, colour, font(size), anchor)
     return image
-
-
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    for name in FONTS:
-        try:
-            return ImageFont.truetype(name, size)
-        except OSError:
-            continue
-    return ImageFont.load_default(size)
 
 
 def _stacked(blocks: Sequence[Image.Image], gap: int) -> Image.Image:
