@@ -27,6 +27,7 @@ def preparation(images: ImageSettings, train: bool) -> Preparation:
         resize=round(images.image_size * ratio),
         keep_aspect=images.resize == "shorter_side",
         flip=train and images.flip,
+        decoding=images.decoding,
     )
 
 

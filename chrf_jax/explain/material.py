@@ -30,7 +30,7 @@ def own_photos(run: Run, paths: Sequence[str]) -> Material:
     for path in paths:
         if (file := files.absolute(path)).is_dir():
             raise UserError(f"{path} is a folder. Name its photos, as in {file / '*.jpg'}.")
-        images.decode(file)
+        images.decode(file, run.settings.images.decoding)
         records.append(Record(path, file, (-1,) * len(run.taxonomy.levels)))
     return Material(records)
 

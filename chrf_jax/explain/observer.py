@@ -1,6 +1,5 @@
 """Runs a model on photos, and gives its maps one photo at a time."""
 
-import io
 import operator
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from PIL import Image
 
 from chrf_jax.data import images
 from chrf_jax.data.dataset import Record
@@ -62,11 +60,11 @@ class Observer:
 
     def _prepare(self, record: Record) -> tuple[Size, Box, np.ndarray]:
         content, preparation = images.read(record.image), self._predictor.preparation
-        photo = images.from_bytes(content)
+        photo = images.from_bytes(content, decoding=preparation.decoding)
         box = tuple(np.divide(preparation.box(*photo.size), 2 * photo.size).tolist())
         # Decoding shrinks a large photo, but boxes and gaze count the file's own pixels.
         return (
-            fitted(photo.size, max(Image.open(io.BytesIO(content)).size)),
+            fitted(photo.size, max(images.stored_size(content))),
             box,
             preparation(photo),
         )
