@@ -80,11 +80,12 @@ def preset(spec: str) -> ConfigDict:
             if variant and not inspect.signature(get_config).parameters:
                 raise UserError(f"{file} has no variants: its get_config takes no argument.")
             config = get_config(variant) if variant else get_config()
-            config.name = f"{file.stem}:{variant}" if variant else file.stem
         except UserError:
             raise
         except Exception as error:  # anything can happen in a user's file
             raise UserError(own_code.cannot_load(local, error)) from error
+    _check_origin(config)
+    config.name = f"{file.stem}:{variant}" if variant else file.stem
     if file.stem in SHIPPED:
         config.preset = config.name
     return config
@@ -125,8 +126,7 @@ def update(config: ConfigDict, changes: Values) -> None:
 
 def values(config: ConfigDict, overrides: Values) -> dict[str, Any]:
     """Every setting, checked, by its dotted key. No ConfigDict goes further than this."""
-    if not isinstance(config, ConfigDict) or "model.method" not in flatten(config):
-        raise UserError("A config must start from base() or preset(), both in chrf_jax.config.")
+    _check_origin(config)
     config = ConfigDict(config.copy_and_resolve_references())
     update(config, {"model.method": config.model.method, **overrides})
     given, known = flatten(config), _known(config)
@@ -135,6 +135,11 @@ def values(config: ConfigDict, overrides: Values) -> dict[str, Any]:
     return {
         key: kind.checked(key, given.get(key, default)) for key, (kind, default) in known.items()
     }
+
+
+def _check_origin(config: Any) -> None:
+    if not isinstance(config, ConfigDict) or "model.method" not in flatten(config):
+        raise UserError("A config must start from base() or preset(), both in chrf_jax.config.")
 
 
 def _of_method(name: str) -> dict[str, Setting]:

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from groceries import TINY_FAST, write_groceries, write_trunk
+from groceries import TINY_FAST, write_groceries, write_resnet, write_trunk
 from support import TINY, chrf, write_cub
 
 # Nothing may reach for a network or an accelerator.
@@ -49,8 +49,13 @@ def groceries(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(cub, groceries, tmp_path_factory):
     """For each recipe, the flags of a run of a few seconds."""
-    trunk = write_trunk(tmp_path_factory.mktemp("weights") / "trunk.safetensors")
+    weights = tmp_path_factory.mktemp("weights")
+    trunk, resnet = (
+        write_trunk(weights / "trunk.safetensors"),
+        write_resnet(weights / "resnet.safetensors"),
+    )
     flags = {method: [*flags, f"--config.data.root={cub}"] for method, flags in TINY.items()}
+    flags["acnet"].append(f"--config.model.pretrained={resnet}")
     fast = *TINY_FAST, f"--config.data.root={groceries}", f"--config.model.pretrained={trunk}"
     return flags | {"fast": fast}
 

@@ -1,8 +1,12 @@
 """A user's ragged tree of drawn photos, and a small trunk for the fast recipe to run on it."""
 
+import pathlib
+
 import numpy as np
 from PIL import Image
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
+
+REFERENCE = pathlib.Path(__file__).parent / "reference"
 
 # Each folder's colour and count. The top level has one class, and the last folder is only coarse.
 FOLDERS = {
@@ -16,9 +20,9 @@ FOLDERS = {
 # 44 training, 8 validation and 12 test photos make phases of 33 and 39 steps.
 TINY_FAST = [
     "--config=fast",
-    "--config.data.image_size=32",
+    "--config.data.image_size=16",
     "--config.data.level_columns=realm,kind,plant,sort",
-    "--config.model.backbone=resnet10_narrow",
+    f"--config.model.backbone={REFERENCE.parent / 'tiny_transformer.py'}:Tiny",
     "--config.model.finest_regions=2",
     "--config.train.batch_size=8",
     "--config.train.epochs=6",
@@ -37,8 +41,17 @@ def write_groceries(root):
 
 
 def write_trunk(file, seed=0):
-    """`resnet10_narrow` under timm's names. Its kernels have two values, so they compress well."""
-    rng, tensors = np.random.default_rng(seed), {}
+    """The tiny DINOv2, with noise that follows the seed."""
+    rng, tensors = np.random.default_rng(seed), load_file(REFERENCE / "tiny_dinov2.safetensors")
+    save_file(
+        {name: x + rng.normal(0, 0.01, x.shape).astype("f") for name, x in tensors.items()}, file
+    )
+    return file
+
+
+def write_resnet(file):
+    """`resnet10_narrow` under timm's names."""
+    rng, tensors = np.random.default_rng(0), {}
 
     def add(conv, norm, inputs, outputs, size):
         signs = rng.choice(np.float32([-1, 1]), (outputs, inputs, size, size))

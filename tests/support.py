@@ -34,8 +34,9 @@ TINY = {
         f"--config.data.taxonomy={TWO_LEVELS}",
         "--config.model.regions=(2,3)",
         "--config.train.epochs=4",
+        "--config.train.checkpoint_every_steps=9",
     ],
-    # Two phases of 6 steps.
+    # Two phases of 6 steps, on the trunk that conftest adds.
     "acnet": [
         "--config=acnet_cub",
         *_SMALL,

@@ -62,7 +62,10 @@ class Study:
         records, taxonomy = [self.material.records[index] for index in indices], self.taxonomy
         all_sights = [observer.look(records) for observer in self.observers]
         for index, record, *sights in zip(indices, records, *all_sights, strict=True):
-            photo, figure = images.decode(record.image), Figure(record.id, [], [])
+            photo, figure = (
+                images.decode(record.image, self.observers[0].run.settings.images.decoding),
+                Figure(record.id, [], []),
+            )
             if self.material.gaze and (looks := self.material.gaze.on(record.id, sights[0].size)):
                 figure.summary.append(figures.people_row(photo, looks, taxonomy.levels))
             for observer, answers, sight in zip(self.observers, self.answers, sights, strict=True):

@@ -1,36 +1,115 @@
 import dataclasses
+import json
+import shutil
 
 import jax
 import numpy as np
 import pytest
+from groceries import REFERENCE
 from huggingface_hub import try_to_load_from_cache
 from numpy.testing import assert_allclose, assert_array_equal
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from scipy.signal import correlate
 from support import random_variables
 
-from chrf_jax import UserError
-from chrf_jax.backbones import BACKBONES, Stages, weights
+from chrf_jax import UserError, nn
+from chrf_jax.backbones import BACKBONES, weights
+from chrf_jax.backbones.resnet import ResNet
+from chrf_jax.backbones.transformer import Dinov2, Vit
+from chrf_jax.backbones.trunk import Trunk
 from chrf_jax.methods.chrf.method import Chrf
 
-# Every 125th logit that PyTorch 2.13 gives for the noise image below.
-TORCH_LOGITS = {
-    "resnet18": [-8.82332, -8.56987, -9.23472, -8.70922, -9.0592, -8.17569, -8.77644, -8.66809],
-    "resnet50": [-8.47546, -5.17924, -8.79795, -8.83882, -8.1574, -8.29812, -6.12051, -6.84408],
+SHAPE = {"depth": 2, "heads": 2, "patch": 4, "trained_side": 5}
+TINY = {
+    "dinov2": Dinov2(width=16, **SHAPE),
+    "dinov2_gated": Dinov2(width=12, gated=True, **SHAPE),
+    "vit": Vit(width=8, **SHAPE),
+    "resnet": ResNet(blocks=(1, 2, 1, 1), bottleneck=True, stem=4, width=2),
 }
 
 
-@pytest.mark.parametrize("name", TORCH_LOGITS)
-def test_pretrained_logits_are_pytorchs(name):
-    file = try_to_load_from_cache(f"timm/{name}.a1_in1k", "model.safetensors")
-    if not isinstance(file, str):
-        pytest.skip(f"timm/{name}.a1_in1k has not been downloaded")
-    tensors = weights.read(f"timm/{name}.a1_in1k")
-    image = np.random.default_rng(0).normal(size=(1, 224, 224, 3)).astype("f")
-    network = jax.jit(lambda variables, x: Stages(BACKBONES[name]).apply(variables, x, False))
-    features = network(weights.convert(tensors, BACKBONES[name], name), image)
-    logits = tensors["fc.weight"] @ np.mean(features[0], (0, 1)) + tensors["fc.bias"]
-    assert_allclose(logits[::125], TORCH_LOGITS[name], atol=1e-4, rtol=0)
+def output_for_noise(backbone, source, size):
+    backbone, variables = nn.load_pretrained(backbone, str(source))
+    image = np.random.default_rng(0).normal(size=(1, size, size, 3)).astype("f")
+    return np.array(jax.jit(Trunk(backbone).apply)(variables, image))
+
+
+def downloaded(name):
+    if not isinstance(file := try_to_load_from_cache(name, "model.safetensors"), str):
+        pytest.skip(f"{name} has not been downloaded")
+    return file
+
+
+@pytest.mark.parametrize("size", [20, 32], ids=["as trained", "resampled"])
+@pytest.mark.parametrize("name", TINY)
+def test_tiny_networks_give_the_outputs_of_transformers(name, size):
+    ours = output_for_noise(TINY[name], REFERENCE / f"tiny_{name}.safetensors", size)
+    assert_allclose(
+        ours,
+        load_file(REFERENCE / "tiny_outputs.safetensors")[f"{name}/{size}"],
+        atol=2e-5,
+        rtol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_weights_load(dtype, tmp_path):
+    exact = load_file(REFERENCE / "tiny_vit.safetensors")
+    save_file({name: x.astype(dtype) for name, x in exact.items()}, tmp_path / "model.safetensors")
+    found = nn.load_pretrained(TINY["vit"], str(tmp_path)).variables["params"]["layernorm"]["scale"]
+    assert_array_equal(found, exact["layernorm.weight"].astype(dtype).astype("f"), strict=True)
+
+
+@pytest.mark.parametrize(
+    "file, stated, white",
+    [
+        ("config.json", {"model_type": "vit"}, 1),
+        ("preprocessor_config.json", {"image_mean": [0.2] * 3, "image_std": [0.4] * 3}, 2),
+        ("config.json", {"pretrained_cfg": {"mean": [0] * 3, "std": [0.25] * 3}}, 4),
+    ],
+)
+def test_weights_bring_their_normalisation(file, stated, white, tmp_path):
+    shutil.copy(REFERENCE / "tiny_vit.safetensors", tmp_path / "model.safetensors")
+    (tmp_path / file).write_text(json.dumps(stated))
+    backbone = nn.load_pretrained(TINY["vit"], str(tmp_path / "model.safetensors")).backbone
+    assert_allclose(backbone.normalize(np.full(3, 255)), white, rtol=1e-6)
+
+
+# Every 125th logit that PyTorch gives for the noise image, through timm's or transformers' model.
+RESNET50 = [-8.47546, -5.17924, -8.79795, -8.83882, -8.1574, -8.29812, -6.12051, -6.84408]
+LOGITS = {
+    ("resnet18", "timm/resnet18.a1_in1k", "fc"): [
+        -8.82332,
+        -8.56987,
+        -9.23472,
+        -8.70922,
+        -9.0592,
+        -8.17569,
+        -8.77644,
+        -8.66809,
+    ],
+    ("resnet50", "timm/resnet50.a1_in1k", "fc"): RESNET50,
+    ("resnet50", "microsoft/resnet-50", "classifier.1"): RESNET50,  # the same, by other names
+    ("vit-base", "google/vit-base-patch16-224", "classifier"): [
+        -0.54519,
+        -0.31971,
+        -0.76853,
+        -0.61084,
+        -0.36843,
+        -0.26769,
+        2.20789,
+        0.01517,
+    ],
+}
+
+
+@pytest.mark.parametrize("name, source, head", LOGITS)
+def test_pretrained_logits_are_pytorchs(name, source, head):
+    tensors = load_file(downloaded(source))
+    grid, token = BACKBONES[name].features(output_for_noise(name, source, 224))
+    pooled = grid.mean((1, 2)) if token is None else token
+    logits = tensors[f"{head}.weight"] @ pooled[0] + tensors[f"{head}.bias"]
+    assert_allclose(logits[::125], LOGITS[name, source, head], atol=1e-4, rtol=0)
 
 
 # From Hugging Face's transformers: every 128th channel of the class, first and last tokens.
@@ -42,12 +121,8 @@ DINOV2_TOKENS = {
 
 @pytest.mark.parametrize("size", DINOV2_TOKENS)
 def test_dinov2_gives_the_published_models_tokens(size):
-    name, backbone = "facebook/dinov2-small", BACKBONES["dinov2-small"]
-    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
-        pytest.skip(f"{name} has not been downloaded")
-    image = np.random.default_rng(0).normal(size=(1, size, size, 3)).astype("f")
-    network = jax.jit(lambda variables, x: Stages(backbone).apply(variables, x, False))
-    tokens = np.array(network(weights.convert(weights.read(name), backbone, name), image))
+    downloaded("facebook/dinov2-small")
+    tokens = output_for_noise("dinov2-small", "auto", size)
     assert_allclose(tokens[0, [0, 1, -1], ::128], DINOV2_TOKENS[size], atol=1e-3)
 
 
@@ -62,7 +137,7 @@ def test_dinov2_gives_the_published_models_tokens(size):
     ],
 )
 def test_sizes_are_the_published_ones(name, published, head):
-    network = Stages(dataclasses.replace(BACKBONES[name], dilate=True))
+    network = Trunk(dataclasses.replace(BACKBONES[name], dilate=True))
     features, variables = jax.eval_shape(
         lambda x: network.init_with_output(jax.random.key(0), x, False),
         jax.ShapeDtypeStruct((1, 448, 448, 3), "f"),
@@ -86,9 +161,9 @@ def vgg():
 
 def test_vgg_loads_and_computes_up_to_conv4_3(vgg, tmp_path):
     save_file(vgg, tmp_path / "vgg.safetensors")
-    variables = weights.convert(weights.read(f"{tmp_path}/vgg.safetensors"), BACKBONES["vgg16"], "")
+    variables = nn.load_pretrained("vgg16", f"{tmp_path}/vgg.safetensors").variables
     image = np.random.default_rng(1).normal(size=(1, 16, 16, 3)).astype("f")
-    ours = jax.jit(lambda v: Stages(BACKBONES["vgg16"], stop=4).apply(v, image, False))(variables)
+    ours = jax.jit(lambda v: Trunk(BACKBONES["vgg16"], stop=4).apply(v, image, False))(variables)
 
     x = image[0].transpose(2, 0, 1)
     for place in 0, 2, 5, 7, 10, 12, 14, 17, 19, 21:

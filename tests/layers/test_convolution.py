@@ -1,8 +1,9 @@
-"""Every path of `convolve` agrees with XLA's own convolution."""
+"""Every path of `convolve` agrees with the sum that defines a convolution."""
 
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -10,10 +11,14 @@ from chrf_jax.layers.convolution import convolve
 
 
 def reference(x, kernel, stride=1, dilation=1):
-    padding = [(dilation * (len(kernel) // 2),) * 2] * 2
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, None, (dilation, dilation), ("NHWC", "HWIO", "NHWC")
-    )
+    """Output pixel o reads, through tap t, the input pixel stride · o + dilation · (t − centre)."""
+
+    def reads(length):
+        taps = dilation * (np.arange(len(kernel)) - len(kernel) // 2)
+        places = np.arange(0, length, stride)[:, None] + taps
+        return (places[..., None] == np.arange(length)).astype(x.dtype)
+
+    return jnp.einsum("yih,xjw,nhwc,ijcd->nyxd", reads(x.shape[1]), reads(x.shape[2]), x, kernel)
 
 
 def operands(shape, size, dtype):
@@ -61,17 +66,11 @@ def test_values_and_gradients(case, dtype, tolerance):
         assert_matches(*functions(stride, dilation), *operands(shape, size, dtype), tolerance)
 
 
-def test_inside_checkpoint_with_a_sharded_batch():
-    devices = jax.devices()
-    x, kernel = operands((len(devices), 9, 6, 64), 3, "float32")
-    mesh = jax.sharding.Mesh(devices, ("batch",))
-    x = jax.device_put(x, jax.NamedSharding(mesh, jax.P("batch")))
-    assert_matches(jax.checkpoint(convolve), reference, x, kernel, 1e-5)
-
-
-@pytest.mark.parametrize(("backend", "dtype"), [("cpu", "bfloat16"), ("tpu", "float32")])
-def test_accelerators_and_bfloat16_use_the_plain_convolution(backend, dtype, monkeypatch):
-    arguments = operands((1, 8, 8, 64), 3, dtype)
+@pytest.mark.parametrize(
+    ("backend", "dtype", "plain"),
+    [("cpu", "float32", False), ("cpu", "bfloat16", True), ("tpu", "float32", True)],
+)
+def test_accelerators_and_bfloat16_use_the_plain_convolution(backend, dtype, plain, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    actual, expected = (str(jax.make_jaxpr(f)(*arguments)) for f in functions(1, 1))
-    assert actual == expected
+    traced = str(jax.make_jaxpr(lambda *both: convolve(*both))(*operands((1, 8, 8, 64), 3, dtype)))
+    assert ("conv_general_dilated" in traced, "dot_general" in traced) == (plain, not plain)

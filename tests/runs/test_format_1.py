@@ -8,7 +8,6 @@ import subprocess
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
-from groceries import TINY_FAST
 from numpy.testing import assert_allclose
 from support import losses, read_metrics, read_results
 
@@ -86,7 +85,13 @@ def test_the_run_evaluates_compares_and_resumes(stored, command):
         f"--config.data.root={stored / 'photos'}",
         f"--config.model.pretrained={Run.open(run).settings.model.pretrained}",
     )
-    command("train", *TINY_FAST, *flags, "--config.train.epochs=7", f"--workdir={run}")
+    command(
+        "train",
+        *MORE["unfinished"]["command"],
+        *flags,
+        "--config.train.epochs=7",
+        f"--workdir={run}",
+    )
     assert [row["step"] for row in read_metrics(run)] == list(range(1, 80))
 
 

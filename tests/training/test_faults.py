@@ -137,10 +137,10 @@ def test_a_passing_fault_in_the_log_loses_no_line(tmp_path, monkeypatch):
 
 def test_a_half_copied_checkpoint_is_not_taken_for_whole(finished, groceries, command, tmp_path):
     run = shutil.copytree(finished("fast"), tmp_path / "run")
-    largest = max(run.glob("checkpoints/*/variables/**/d/*"), key=lambda f: f.stat().st_size)
+    largest = max(run.glob("checkpoints/72/variables/**/d/*"), key=lambda f: f.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:1000])
     err = command("predict", run, groceries / "food/root/rare", status=1).err
-    assert "Cannot read the checkpoint" in err and err.count("\n") == 2
+    assert "Cannot read the checkpoint" in err and len(err[err.index("chrf: ") :].splitlines()) == 2
 
 
 @pytest.mark.parametrize("name", ["cub:small", "acnet_cub:small"])

@@ -3,25 +3,50 @@
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 from support import random_variables
 
+from chrf_jax import nn
 from chrf_jax.backbones.resnet import ResNet
+from chrf_jax.backbones.transformer import Dinov2
 from chrf_jax.inference.devices import make_mesh
-from chrf_jax.methods.chrf.method import Chrf
-from chrf_jax.training.optimizer import Phase
+from chrf_jax.methods.chrf.settings import BASELINE
+from chrf_jax.settings.parts import Phase, TrainSettings
+from chrf_jax.training.optimizer import make_optimizer
 from chrf_jax.training.step import State, make_train_step, trainable
 
-METHOD = Chrf(ResNet(blocks=(0, 0, 3, 0), stem=8, width=2), ((0, 1),), train_views=False)
+RESNET = ResNet(blocks=(0, 0, 3, 0), stem=8, width=2)
+TRANSFORMER = Dinov2(width=16, depth=2, heads=2, patch=8, trained_side=4)
+ANCESTORS = (0, 0, 1), (0, 1, 2)
+METHODS = {
+    "baseline": nn.Chrf(RESNET, ANCESTORS, **BASELINE),
+    "chrf": nn.Chrf(RESNET, ANCESTORS, regions=(2, 3), logit_scale=10.0, train_views=False),
+    "fast": nn.Chrf(
+        TRANSFORMER,
+        ANCESTORS,
+        regions=(2, 3),
+        logit_scale=10.0,
+        pooling=nn.ClusteredRegions,
+        branch_stages=1,
+        train_views=False,
+    ),
+    "acnet": nn.Acnet(RESNET, ANCESTORS, height=2, width=8, edge_depths=(1, 0), aspp_rates=(1,)),
+}
+METHOD = METHODS["baseline"]
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
+LABELS = np.int32([[0, 0], [0, 1], [1, 2], [0, 0]])
 
 
-def take_step(method, freeze_trunk=True):
+def take_step(method):
     """The new state and the metrics."""
-    phase, variables = Phase(4, 0.1, freeze_trunk=freeze_trunk), random_variables(method)
-    state = State(np.int32(0), variables, phase.optimizer().init(trainable(variables, phase)))
-    arguments = state, IMAGES, np.int32([[0], [1], [1], [0]]), jax.random.key(0)
-    return jax.device_get(make_train_step(method, phase, make_mesh())(*arguments))
+    optimizer, variables = (
+        make_optimizer(Phase(peak_rate=0.1), TrainSettings()),
+        random_variables(method),
+    )
+    state = State(np.int32(0), variables, optimizer.init(trainable(variables, method)))
+    step = make_train_step(method, optimizer, make_mesh())
+    return jax.device_get(step(state, IMAGES, LABELS, jax.random.key(0)))
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +56,7 @@ def plain():
 
 def test_a_frozen_trunk_keeps_weights_and_statistics_and_a_free_one_does_not(plain):
     start = random_variables(METHOD)
-    for (state, _), frozen in (plain, True), (take_step(METHOD, freeze_trunk=False), False):
+    for (state, _), frozen in (plain, True), (take_step(METHOD.clone(freeze_trunk=False)), False):
         assert ("trunk" not in state.optimizer[1].trace) == frozen
         for kind in "params", "batch_stats":
             same = jax.tree.map(
@@ -45,8 +70,27 @@ def test_rematerialisation_gives_the_same_step(plain):
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), state, plain[0])
 
 
-def test_bfloat16_follows_float32_and_keeps_float32_state(plain):
-    state, metrics = take_step(METHOD.clone(dtype="bfloat16"))
-    assert metrics["loss"] != plain[1]["loss"]
-    assert_allclose(metrics["loss"], plain[1]["loss"], rtol=0.02)
+@pytest.mark.parametrize("name", METHODS)
+def test_rematerialisation_keeps_less_for_the_way_back(name):
+    variables, key = random_variables(METHODS[name]), jax.random.key(0)
+
+    def kept(method):
+        def loss(params):
+            inputs = variables | {"params": params}, method.prepare(IMAGES), LABELS, key
+            return sum(method.apply(*inputs, method="loss_terms", mutable=True)[0].values())
+
+        pull_back = jax.eval_shape(lambda params: jax.vjp(loss, params)[1], variables["params"])
+        return sum(x.size for x in jax.tree.leaves(pull_back))
+
+    assert kept(METHODS[name].clone(remat=True)) < 0.75 * kept(METHODS[name])
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_bfloat16_follows_float32_and_keeps_float32_state(name):
+    exact, exact_metrics = take_step(METHODS[name])
+    state, metrics = take_step(METHODS[name].clone(dtype="bfloat16"))
+    assert metrics["loss"] != exact_metrics["loss"]
+    assert_allclose(metrics["loss"], exact_metrics["loss"], rtol=0.02)
+    ours, theirs = (ravel_pytree(each.optimizer[1].trace)[0] for each in (state, exact))
+    assert ours @ theirs > 0.9 * np.linalg.norm(ours) * np.linalg.norm(theirs)  # the gradients
     assert {x.dtype.name for x in jax.tree.leaves(state.variables)} == {"float32"}

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
 from support import finish, losses, read_metrics, read_results, start, variables_of
 
 from chrf_jax.inference import trained
@@ -47,6 +48,21 @@ def test_a_run_folder_holds_everything(finished):
     assert_allclose([rows[8]["rate"], rows[9]["rate"]], [1e-3, 1e-4])
     (events,) = (run / "tensorboard").iterdir()
     assert events.read_bytes().count(b"cross_entropy/species") == 12
+
+
+def test_acnets_trunk_is_frozen_in_the_first_phase_and_learns_in_the_second(
+    tiny, finished, tmp_path
+):
+    halfway = shutil.copytree(finished("acnet"), tmp_path / "run")
+    shutil.rmtree(halfway / "checkpoints/12")
+    given = load_file(tiny["acnet"][-1].partition("=")[2])
+    for run, frozen in (halfway, True), (finished("acnet"), False):
+        params, statistics = (
+            variables_of(run)[kind]["trunk"] for kind in ("params", "batch_stats")
+        )
+        kernel = params["conv1"]["kernel"].transpose(3, 2, 0, 1)
+        assert np.array_equal(kernel, given["conv1.weight"]) == frozen
+        assert np.array_equal(statistics["bn1"]["mean"], given["bn1.running_mean"]) == frozen
 
 
 def test_acnet_runs_both_phases_and_reports_its_tree(finished):
