@@ -2,11 +2,14 @@
 
 import pathlib
 import re
+import runpy
 import shlex
 
 import pytest
-from support import TINY
+from support import TINY, resolved
 
+import chrf_jax
+from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.config import preset
 from chrf_jax.settings.keys import flatten
 
@@ -49,3 +52,25 @@ def test_every_setting_is_documented():
     keys = {key for name in ("cub", "acnet_cub") for key in flatten(preset(name))}
     own = {"name", "preset"}  # a config file sets them
     assert [key for key in keys - own if ".phase" not in key and f"`{key}`" not in text] == []
+
+
+def test_the_published_tables_are_those_of_the_code():
+    made = runpy.run_path(str(ROOT / "docs/make_results.py"))["page"]()
+    assert made == (ROOT / "docs/results.md").read_text("utf-8") and "| 91.8 |" in made
+
+
+def test_the_librarys_page_names_all_that_is_public():
+    text = (ROOT / "docs/library.md").read_text("utf-8")
+    members = [name for name in vars(chrf_jax.Model) if not name.startswith("_")]
+    names = *chrf_jax.__all__, *chrf_jax.nn.__all__, *chrf_jax.config.__all__, *members
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_the_librarys_own_method_and_backbone_take_a_step(abstract_step, tmp_path):
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text("utf-8"), re.DOTALL
+    )
+    (file := tmp_path / "own.py").write_text("".join(blocks[-2:]))
+    own = {"model.method": f"{file}:Focal", "model.backbone": f"{file}:Plain", "model.gamma": 1}
+    step, arguments = abstract_step(resolved("cars", 2, **own), Taxonomy.read("cars"))
+    assert set(step.eval_shape(*arguments)[0].variables["params"]["branch_0"]) == {"conv1", "conv2"}

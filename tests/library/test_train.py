@@ -18,7 +18,8 @@ def surroundings():
     ours = logging.getLogger("chrf_jax")
     loggers = [(each.handlers[:], each.level, each.propagate) for each in (logging.root, ours)]
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    return loggers, handlers, sys.excepthook, sys.unraisablehook, threading.excepthook, warnings.showwarning
+    hooks = sys.excepthook, sys.unraisablehook, threading.excepthook, warnings.showwarning
+    return loggers, handlers, hooks
 
 import jax  # which has hooks of its own
 before = surroundings()

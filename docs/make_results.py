@@ -1,0 +1,40 @@
+"""Writes the published figures in results.md from the package's table of them."""
+
+import pathlib
+import re
+
+from chrf_jax.evaluation.published import FIGURES
+
+ROOT = pathlib.Path(__file__).parents[1]
+PAGE = ROOT / "docs/results.md"
+
+
+def table(paper):
+    """A row for each preset, with the paper's tables and figures whose lists hold it."""
+    places = {}
+    for file in sorted(
+        ROOT.glob(f"launch/tables/{paper}_*.txt"), key=lambda f: ("figure" in f.stem, f.stem)
+    ):
+        place = file.stem.partition("_")[2].replace("table", "").replace("figure", "Figure ")
+        for preset in re.findall(r"^[^#\s]+", file.read_text(), re.MULTILINE):
+            places.setdefault(preset, []).append(place)
+    lines = ["| table | preset | published top-1 | published wAP |", "|---|---|---|---|"]
+    for preset, where in places.items():
+        top1 = ", ".join(str(value) for level, value in FIGURES[preset].items() if level != "wap")
+        cells = (
+            ", ".join(where),
+            f"`{preset}`",
+            top1 or "not available",
+            FIGURES[preset].get("wap", ""),
+        )
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines) + "\n"
+
+
+def page():
+    pattern = r"(<!-- make_results.py: (\w+) -->\n)(?:\|.*\n)*"
+    return re.sub(pattern, lambda match: match[1] + table(match[2]), PAGE.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
