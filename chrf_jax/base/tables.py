@@ -1,5 +1,6 @@
 """Tables as people save them, and as we print them."""
 
+import contextlib
 import csv
 import dataclasses
 import io
@@ -11,14 +12,17 @@ from typing import NoReturn
 
 from etils import epath
 
-from chrf_jax.base import files
+from chrf_jax.base import files, sheets
 from chrf_jax.base.errors import UserError, some
 
 Rows = Iterable[Sequence[object]]
 Line = tuple[int, list[str]]  # its number, and its cells
 
-SUFFIXES = ".csv", ".tsv"
+TEXT_SUFFIXES = ".csv", ".tsv"
+SUFFIXES = *TEXT_SUFFIXES, ".xlsx", ".jsonl"
+SEPARATORS = ",;\t"
 MAX_BYTES = 2**28
+TITLE_ROWS = 12
 SAMPLE_ROWS = 200  # enough to tell the separator, and what a column holds
 END = "end"  # a row that we add, to see whether an open quotation swallows it
 
@@ -38,21 +42,65 @@ class Table:
     header_line: int
     header: list[str]
     rows: list[Line]
+    titles: Sequence[str] = ()  # the headings in their own letter case
+    sheet: str = ""  # in a workbook that has several
 
     @classmethod
-    def read(cls, file: epath.Path, separators: str = ",;\t") -> "Table":
-        (line, header), *rows = read(file, separators)
+    def read(cls, file: epath.Path, separators: str = SEPARATORS, sheet: str = "") -> "Table":
+        """Of a workbook, the sheet of that name, or else the only one with several columns."""
+        found = cls.all_in(file, separators)
+        named = [table for table in found if heading(table.sheet) == sheet]
+        found = named or [table for table in found if len(table.header) > 1] or found
+        if len(found) > 1:
+            raise UserError(
+                f"{file} has several tables: {some(table.sheet for table in found)}.\n"
+                + (f"Name the sheet to be read '{sheet}'." if sheet else "Keep one sheet.")
+            )
+        return found[0].checked()
+
+    @classmethod
+    def all_in(cls, file: epath.Path, separators: str = SEPARATORS) -> list["Table"]:
+        """One for each sheet that is not empty."""
+        if file.suffix.lower() == ".jsonl":
+            _check_size(file)
+            return [cls.of(file, _squared(file, sheets.of_json_lines(file)))]
+        if file.suffix.lower() != ".xlsx":
+            return [cls.of(file, read(file, separators))]
+        _check_size(file)
+        grids = {n: g for n, g in sheets.of_workbook(file).items() if any(any(c) for _, c in g)}
+        if len(grids) < 2:
+            return [cls.of(file, _squared(file, next(iter(grids.values()), [])))]
+        # A sheet of notes need not be a sound table, so each is checked when it is used.
+        return [cls._unchecked(file, _squared(file, grid), name) for name, grid in grids.items()]
+
+    @classmethod
+    def of(cls, file: epath.Path, lines: list[Line]) -> "Table":
+        return cls._unchecked(file, lines).checked()
+
+    @classmethod
+    def _unchecked(cls, file: epath.Path, lines: list[Line], sheet: str = "") -> "Table":
+        (line, header), *rows = lines
         # Tables that were joined repeat their header.
         rows = [row for row in rows if row[1] != header or len(header) == 1]
         if not header[0] and all(cells[0].isdigit() for _, cells in rows):  # pandas and R do this
             header, rows = header[1:], [(line, cells[1:]) for line, cells in rows]
-        table = cls(file, line, list(map(heading, header)), rows)
-        if not header[-1]:  # a stray separator shifts cells, whichever columns are asked for
-            table._refuse_unheaded(-1)
-        return table
+        return cls(file, line, list(map(heading, header)), rows, header, sheet)
+
+    def checked(self) -> "Table":
+        if not self.header[-1]:  # a stray separator shifts cells, whichever columns are asked for
+            self._refuse_unheaded(-1)
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.file}, sheet {self.sheet}" if self.sheet else str(self.file)
 
     def place(self, line: int) -> str:
-        return f"{self.file}, line {line}"
+        return f"{self}, line {line}"
+
+    def dicts(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row's line, and its filled cells by heading."""
+        for line, cells in self.rows:
+            yield line, {name: cell for name, cell in zip(self.header, cells, strict=True) if cell}
 
     def column(self, name: str) -> list[str]:
         index = self._index(name)
@@ -86,50 +134,99 @@ class Table:
         )
 
 
-def read(path: epath.Path, separators: str = ",;\t") -> list[Line]:
+def read(path: epath.Path, separators: str = SEPARATORS, quoted: bool = True) -> list[Line]:
     """Gives the header and the rows, each with its line number, all equally long.
 
-    One of `separators` stands between the cells. Empty rows and columns are passed over,
-    and so are titles: leading rows with a single cell, in a table that has more.
+    Empty rows and columns are passed over, and so are titles.
     """
-    if path.exists() and path.stat().length > MAX_BYTES:
-        raise UserError(
-            f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB. Remove unused columns."
-        )
+    return _squared(path, lines(path, separators, quoted))
+
+
+def lines(path: epath.Path, separators: str, quoted: bool = True) -> list[Line]:
+    """The rows that are not empty. One of `separators` stands between the cells.
+
+    Unless `quoted`, no quotation reaches over a tab or a line's end.
+    """
+    _check_size(path)
     text = files.read_text(path)
     if named := re.match(r"sep=(.)(?=[\r\n])", text):  # as Excel names it
         text, separators = text[named.end() :], named[1]
     source = io.StringIO(f"{text}\n{END}", newline="")
+    plain_tabs = '"' in text and "\t" in text and (not quoted or _tabs_line_up(text))
+
+    def split(separator: str) -> Iterator[Line]:
+        return _rows(path, source, separator, plain=plain_tabs and separator == "\t")
 
     def rows_split(separator: str) -> int:
-        sample = itertools.islice(_rows(path, source, separator), SAMPLE_ROWS)
-        return sum(_filled(cells) > 1 for _, cells in sample)
+        count = 0
+        with contextlib.suppress(UserError):  # which the chosen separator raises again
+            for _, cells in itertools.islice(split(separator), SAMPLE_ROWS):
+                count += _filled(cells) > 1
+        return count
 
-    *rows, (line, last) = _rows(path, source, max(separators, key=rows_split))
+    *rows, (line, last) = split(max(separators, key=rows_split))
     if last != [END]:
         raise UserError(f"{path}, line {line}: a quotation mark is left open. Close or remove it.")
-    if not rows:
+    return rows
+
+
+def _check_size(path: epath.Path) -> None:
+    if path.exists() and path.stat().length > MAX_BYTES:
+        raise UserError(
+            f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB. Remove unused columns."
+        )
+
+
+def _tabs_line_up(text: str) -> bool:
+    """Then each line is a whole row, and a lone quotation mark is text, as GBIF writes it."""
+    counts = (line.count("\t") for line in re.split(r"[\r\n]+", text) if line.strip())
+    return len(set(itertools.dropwhile(lambda count: not count, counts))) == 1
+
+
+def _squared(path: epath.Path, rows: list[Line]) -> list[Line]:
+    if not (rows := [row for row in rows if any(row[1])]):
         raise UserError(f"{path} is empty.")
-    rows = rows[next((i for i, (_, cells) in enumerate(rows) if _filled(cells) > 1), 0) :]
+    rows = rows[_title_rows(rows) :]
     columns = sorted({column for _, cells in rows for column, cell in enumerate(cells) if cell})
     return [(line, [cells[c] if c < len(cells) else "" for c in columns]) for line, cells in rows]
+
+
+def _title_rows(rows: list[Line]) -> int:
+    """Titles have one cell in a table that has more, or are narrower and end in an empty row."""
+    widths = [_filled(cells) for _, cells in rows]
+    for i in range(1, min(len(rows) - 1, TITLE_ROWS)):
+        set_off = rows[i][0] > rows[i - 1][0] + 1
+        if set_off and 1 < max(widths[:i]) < widths[i + 1] and widths[i] == max(widths):
+            return i
+    return next((i for i, width in enumerate(widths) if width > 1), 0)
 
 
 def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
 
-def _rows(path: epath.Path, source: io.StringIO, separator: str) -> Iterator[Line]:
+def _rows(path: epath.Path, source: io.StringIO, separator: str, plain: bool) -> Iterator[Line]:
     source.seek(0)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        source,
+        delimiter=separator,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL,
+    )
     line = 1
     try:
         for row in reader:
-            if any(cells := [_text(cell.strip()) for cell in row]):
+            unquoted = map(_unquoted, row) if plain else row
+            if any(cells := [_text(cell.strip()) for cell in unquoted]):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Is a quotation mark left open?") from None
+
+
+def _unquoted(cell: str) -> str:
+    closed = cell[:1] == '"' and cell.count('"') % 2 == 0
+    return next(csv.reader([cell], delimiter="\t"))[0] if closed else cell
 
 
 def _text(cell: str) -> str:

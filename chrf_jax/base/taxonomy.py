@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import logging
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from etils import epath
@@ -11,9 +13,12 @@ from etils import epath
 from chrf_jax.base import files, tables
 from chrf_jax.base.errors import UserError, some
 
+log = logging.getLogger(__name__)
+
 SHIPPED = epath.Path(__file__).parent / "taxonomies"
 MAX_LEVELS = 16
 MAX_CLASSES = 100_000
+RANKS = "kingdom", "phylum", "class", "order", "family", "genus", "species"
 INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"))
 
 Names = tuple[str, ...]  # the way from the coarsest level down to a class of any level
@@ -35,18 +40,68 @@ def completed(paths: Iterable[Names], depth: int) -> dict[Names, Names]:
     return {p: p if p in continued else p + p[-1:] * (depth - len(p)) for p in distinct}
 
 
-def names_in_row(cells: Sequence[str], levels: Sequence[str], place: str) -> Names:
-    """A row may end early. A gap could be a merged cell or a skipped rank, so it is refused."""
-    if any(re.search(r"[\r\n].*[,;\t]", cell) for cell in cells):
-        raise UserError(f"{place}: a name runs on into the next row. Close its quotation mark.")
-    cells = list(map(tidy, cells))
-    names = tuple(filter(None, cells))
-    if "" in cells[: len(names)]:
-        raise UserError(
-            f"{place}: no {levels[cells.index('')]} is given, but a finer name is.\n"
-            "Fill it in, or choose the levels, coarse to fine, with --config.data.level_columns."
+def trimmed(cells: Iterable[str]) -> Names:
+    """Down to the last name that is given. A level that is skipped stays empty."""
+    names = list(map(tidy, cells))
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def names_in(table: tables.Table, levels: Sequence[str]) -> list[Names]:
+    """Each row's names. Gaps that look like merged cells, saved as text, are refused."""
+    paths = []
+    for line, cells in table.select(levels):
+        if any(re.search(r"[\r\n].*[,;\t]", cell) for cell in cells):
+            raise UserError(
+                f"{table.place(line)}: a name runs on into the next row, or there are several. "
+                "Close its quotation mark, and give one name."
+            )
+        paths.append(trimmed(cells))
+    for depth, level in enumerate(levels):
+        column = [path[depth] for path in paths if len(path) > depth]
+        given = list(filter(None, column))
+        if len(given) == len(column):
+            continue
+        each_once = len(set(given)) == len(given)
+        mostly_gaps = 1 < len(given) < len(column) / 2
+        if (each_once and mostly_gaps) or (not depth and (each_once or level not in RANKS)):
+            row = next(i for i, path in enumerate(paths) if path[depth : depth + 1] == ("",))
+            raise UserError(
+                f"{table.place(table.rows[row][0])}: no {level} is given, but a finer name is.\n"
+                "Fill it in, or choose the levels, coarse to fine, with "
+                "--config.data.level_columns."
+            )
+    return paths
+
+
+def bridged(paths: Iterable[Names]) -> dict[Names, Names]:
+    """Fills each skipped level as other paths do, or else with the name above it."""
+    distinct = dict.fromkeys(paths)
+    whole = defaultdict(set)
+    for path in distinct:
+        for end in range(1, len(path) + 1):
+            if all(path[:end]):
+                whole[end, path[end - 1]].add(path[:end])
+
+    def filled(path: Names) -> Names:
+        for end in range(len(path), path.index(""), -1):
+            known = whole.get((end, path[end - 1]), ())
+            fits = [k for k in known if all(n in ("", m) for n, m in zip(path, k, strict=False))]
+            if len(fits) == 1:
+                path = fits[0] + path[end:]
+                break
+        above = next(filter(None, path))
+        return tuple(above := name or above for name in path)
+
+    mended = {path: filled(path) for path in distinct if "" in path}
+    if mended:
+        log.warning(
+            "Bridging skipped levels (%d): %s. If those were merged cells, fill them in.",
+            len(mended),
+            some(map("/".join, mended.values()), 3),
         )
-    return names
+    return {path: mended.get(path, path) for path in distinct}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,10 +181,9 @@ class Taxonomy:
             raise UserError(
                 f"The taxonomy {file} is no file, nor one of {some(sorted(shipped), 9)}."
             )
-        table = tables.Table.read(file, separators)
+        table = tables.Table.read(file, separators, sheet="taxonomy")
         levels = columns or table.header
-        rows = table.select(levels)
-        paths = [names_in_row(cells, levels, table.place(line)) for line, cells in rows]
+        paths = bridged(names_in(table, levels)).values()
         if not any(paths):
             raise UserError(f"{file} has a header but no classes.")
         return cls.of(levels, filter(None, paths))

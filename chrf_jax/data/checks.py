@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,9 @@ from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.base.progress import image_bar
 from chrf_jax.data import images, prepared
-from chrf_jax.data.dataset import Dataset, ImageFile, Record
+from chrf_jax.data.dataset import Dataset, ImageFile
+
+log = logging.getLogger(__name__)
 
 CHUNK = 16  # photos a task: a task for each would cost more than a small photo does
 NAMED_IN_MESSAGE = 10
@@ -22,7 +25,7 @@ PHOTOS_WORTH_A_BAR = 200
 Sound = dict[str, tuple[int, str]]  # by stamp: the size and digest of a photo that decoded
 
 
-def checked(dataset: Dataset, root: epath.Path) -> Dataset:
+def checked(dataset: Dataset, root: epath.Path, skip_unreadable: bool = False) -> Dataset:
     """Fills in each record's size and digest. The cache remembers them for each `root`."""
     memory = epath.Path(files.cache_folder()) / "data" / f"checked-{_hash(bytes(root))}.json"
     sound = _recall(memory)
@@ -38,10 +41,11 @@ def checked(dataset: Dataset, root: epath.Path) -> Dataset:
             if new:
                 _remember(memory, {stamp: sound[stamp] for stamp in stamps if stamp in sound})
     if faults:
-        raise UserError(_report(faults, memory.with_suffix(".txt")))
-    facts = (sound[stamp] for stamp in stamps)
+        cure = "Replace or remove them."
+        report("Unreadable photos", faults, memory.with_suffix(".txt"), cure, skip_unreadable)
+    facts = map(sound.get, stamps)
     splits = {
-        split: [Record(r.id, r.image, r.labels, *next(facts)) for r in records]
+        split: [r._replace(byte_count=f[0], digest=f[1]) for r in records if (f := next(facts))]
         for split, records in dataset.splits.items()
     }
     return dataset.with_splits(**splits)
@@ -100,13 +104,19 @@ def _remember(memory: epath.Path, sound: Sound) -> None:
     files.write_text(memory, json.dumps(sound))
 
 
-def _report(faults: dict[str, str], listing: epath.Path) -> str:
+def report(what: str, faults: dict[str, str], listing: epath.Path, cure: str, skip: bool) -> None:
+    """Names the photos by cause, and lists them in a file. Unless `skip`, stops the run."""
     by_cause = defaultdict(list)
     for photo, cause in sorted(faults.items()):
         by_cause[cause].append(photo)
     causes = "; ".join(f"{why}: {some(names, NAMED_IN_MESSAGE)}" for why, names in by_cause.items())
-    cure = "Replace or remove them."
-    if any(len(names) > NAMED_IN_MESSAGE for names in by_cause.values()):
-        listing.write_text("".join(f"{photo}\t{why}\n" for photo, why in sorted(faults.items())))
-        cure += f" {listing} lists them all."
-    return f"Unreadable photos ({len(faults)}), {causes}.\n{cure}"
+    lines = "".join(f"{photo}\t{why}\n" for photo, why in sorted(faults.items()))
+    files.write_bytes(listing, lines.encode(errors="backslashreplace"))
+    if not skip:
+        raise UserError(
+            f"{what} ({len(faults)}), {causes}.\n{cure} {listing} lists them all, and "
+            "--config.data.skip_unreadable=true leaves them out."
+        )
+    log.warning(
+        "Leaving out %s (%d), %s. %s lists them all.", what.lower(), len(faults), causes, listing
+    )

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     labels: tuple[int, ...]  # one a level, −1 where unknown
     byte_count: int = 0
     digest: str = ""  # of the image's bytes
+    group: str = ""  # shared by the photos of one sequence, occurrence or observation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Dataset:
         return self.with_splits(train=train, **{split: moved})
 
     def fingerprint(self) -> str:
-        """Covers the names, and each record's split, id, labels and bytes."""
+        """Covers the names, and each record's split, id, labels and bytes, but not its group."""
         digest = hashlib.sha256(self.taxonomy.as_csv().encode())
         for split, records in sorted(self.splits.items()):
             for record in records:

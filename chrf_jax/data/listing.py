@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from etils import epath
 
@@ -11,10 +11,9 @@ from chrf_jax.base.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
-# Pillow cannot read HEIC. It counts as a photo, so that it is named rather than passed over.
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".avif", ".heic", ".heif"),
+    *(".bmp", ".gif", ".avif", ".heic", ".heif", ".mpo"),
 )
 JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "lost+found"}
 MAX_DEPTH = 32
@@ -37,14 +36,23 @@ def children(folder: epath.Path) -> tuple[list[str], list[str]]:
     return [name for name in names if found[name]], [name for name in names if not found[name]]
 
 
+def files_below(folder: epath.Path) -> list[str]:
+    """Sorted paths from the folder, with `/`."""
+    return sorted(_files_below(folder, MAX_DEPTH))
+
+
 def photos_below(folder: epath.Path) -> list[str]:
-    """Sorted paths from the folder, with `/`. Warns of other files in its subfolders."""
-    paths = sorted(_files_below(folder, MAX_DEPTH))
+    """Those that are photos. Warns of other files in its subfolders."""
+    paths = files_below(folder)
+    warn_of_others(paths)
+    return list(filter(is_photo, paths))
+
+
+def warn_of_others(paths: Iterable[str]) -> None:
     if others := [path for path in paths if "/" in path and not is_photo(path)]:
         log.warning(
             "Passing over files that are not photos (%d): %s.", len(others), some(others, 3)
         )
-    return list(filter(is_photo, paths))
 
 
 def _files_below(folder: epath.Path, depth: int) -> Iterator[str]:

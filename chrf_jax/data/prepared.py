@@ -54,6 +54,7 @@ def write(dataset: Dataset, name: str, data_dir: epath.Path) -> None:
     folder = data_dir / name / VERSION
     folder.mkdir(parents=True, exist_ok=True)
     files.write_text(folder / TAXONOMY, dataset.taxonomy.as_csv())
+    grouped = any(record.group for record in dataset.records())
     info = tfds.core.DatasetInfo(
         builder=tfds.core.DatasetIdentity(name, tfds.core.Version(VERSION), str(folder), __name__),
         description=f"Written by chrf prepare, with the fingerprint {dataset.fingerprint()}.",
@@ -63,6 +64,7 @@ def write(dataset: Dataset, name: str, data_dir: epath.Path) -> None:
                 "image": tfds.features.Image(),
                 "label": tfds.features.ClassLabel(names=_distinct_names(dataset.taxonomy)),
                 "labels": tfds.features.Sequence(np.int64),
+                **({"group": tfds.features.Text()} if grouped else {}),
             }
         ),
         supervised_keys=("image", "label"),
@@ -90,6 +92,8 @@ def _write_split(records: list[Record], split: str, info: Any) -> Any:
 
     def serialized(record: Record) -> bytes:
         example = {"id": record.id, "image": record.image.read_bytes(), "label": record.labels[-1]}
+        if "group" in info.features:
+            example["group"] = record.group
         return info.features.serialize_example(example | {"labels": list(record.labels)})
 
     shards = [records[i : i + SHARD_PHOTOS] for i in range(0, len(records), SHARD_PHOTOS)]
@@ -131,7 +135,7 @@ def read(folder: epath.Path) -> Dataset:
 
     def fill(cache: pathlib.Path) -> None:
         _link_or_copy(folder, cache / ALIAS / VERSION)
-        features = label, "id" if ours else None
+        features = label, [text for text in ("id", "group") if ours and text in info.features]
         try:
             index = {split: _scan(_source(cache, split), split, *features) for split in stored}
         except OSError as error:
@@ -144,8 +148,13 @@ def read(folder: epath.Path) -> Dataset:
     for split, rows in json.loads(files.read_text(cache / "index.json")).items():
         source = _source(cache, split)
         records = [
-            Record(id, Photo(source, i, image, f"{id} in {folder}", state), tuple(labels))
-            for i, (id, labels) in enumerate(rows)
+            Record(
+                id,
+                Photo(source, i, image, f"{id} in {folder}", state),
+                tuple(labels),
+                group="".join(group),
+            )
+            for i, (id, labels, *group) in enumerate(rows)
             if labels[0] >= 0
         ]
         if unlabelled := len(rows) - len(records):
@@ -221,16 +230,14 @@ def _source(data_dir: epath.PathLike, split: str) -> Sequence[bytes]:
     )
 
 
-def _scan(
-    source: Sequence[bytes], split: str, label: str, id: str | None
-) -> list[tuple[str, list[int]]]:
-    """Each record's id and labels. Reading them all also finds damage before training."""
+def _scan(source: Sequence[bytes], split: str, label: str, texts: list[str]) -> list[list[Any]]:
+    """Each record's id, labels and perhaps group. Reading all finds damage before training."""
     rows = []
     with image_bar(f"Indexing {split}", len(source)) as bar:
         for index in range(len(source)):
             example = _example(source, index)
-            name = _value(example, id).decode() if id else f"{split}/{index}"
-            rows.append((name, list(example.features.feature[label].int64_list.value)))
+            name, *group = [_value(example, t).decode() for t in texts] or [f"{split}/{index}"]
+            rows.append([name, list(example.features.feature[label].int64_list.value), *group])
             bar.update()
     return rows
 

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from chrf_jax.base import files, tables
+from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.base.taxonomy import Names, Taxonomy, completed
-from chrf_jax.data import archives, checks, drawn, listing, matching, own, prepared
+from chrf_jax.data import archives, checks, drawn, listing, matching, own, placeholders, prepared
 from chrf_jax.data.benchmarks import BENCHMARKS
 from chrf_jax.data.dataset import Dataset
-from chrf_jax.data.photo_table import Columns
+from chrf_jax.data.layouts import nabirds
+from chrf_jax.data.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ MARKERS[prepared.MARKER] = "prepared"
 
 
 def open_dataset(
-    name: str, root: str = "", taxonomy: str = "", columns: Columns | None = None
+    name: str, root: str = "", taxonomy: str = "", options: Options | None = None
 ) -> Dataset:
     """Gives the data set, under its own taxonomy or another, pruned to the classes present.
 
@@ -31,14 +32,21 @@ def open_dataset(
     if name not in NAMES:
         raise UserError(f"data.name is '{name}', but must be one of {some(NAMES, 9)}.")
     path = _opened(root) if root else _default_folder(name)
-    columns = columns or Columns()
-    if dataset := _read_known_layout(path, name) if path.is_dir() else None:
-        levels = columns.levels if columns.binding else ()
+    options = options or Options()
+    if dataset := _read_known_layout(path, options) if path.is_dir() else None:
+        levels = options.levels if options.binding else ()
     else:
-        dataset, taxonomy, levels = own.read(path, columns, taxonomy)
+        dataset, taxonomy, levels = own.read(path, options, taxonomy)
+    blank = options.placeholders_as_unknown
+    if dataset.origin not in BENCHMARKS:
+        dataset = placeholders.left_out(dataset) if blank else placeholders.warned_of(dataset)
     if not dataset.paths():
         raise UserError(f"{path} lists no photos.")
-    return checks.checked(_under(dataset, taxonomy, levels), path)
+    listed = _under(dataset, taxonomy, levels, blank)
+    sound = checks.checked(listed, path, options.skip_unreadable)
+    if not sound.paths():
+        raise UserError(f"No photo of {path} can be read. Check that they lie where it says.")
+    return sound if sound.paths() == listed.paths() else _under(sound)
 
 
 def shortfall(name: str, dataset: Dataset) -> str:
@@ -57,8 +65,13 @@ def shortfall(name: str, dataset: Dataset) -> str:
     return f"Not the full {benchmark.title} benchmark: {', '.join(counts)}." if counts else ""
 
 
-def _under(dataset: Dataset, taxonomy: str, columns: Names) -> Dataset:
+def _under(
+    dataset: Dataset, taxonomy: str = "", columns: Names = (), blank: bool = False
+) -> Dataset:
+    """blank: whether the taxonomy's placeholders are read as unknown."""
     tree = Taxonomy.read(taxonomy, columns=columns) if taxonomy else dataset.taxonomy
+    if taxonomy and blank:
+        tree = placeholders.tree_without(tree)[0]
     moves = matching.match(dataset, tree)
     if unknown := sorted({path[-1] for path in dataset.paths() - moves.keys()}):
         raise UserError(
@@ -111,10 +124,10 @@ def _opened(root: str) -> epath.Path:
     path = files.absolute(root)
     if not path.exists():
         raise UserError(f"The data path {path} does not exist.")
-    if path.is_dir() or path.suffix.lower() in (*tables.SUFFIXES, ".txt"):
+    if path.is_dir() or path.suffix.lower() in own.SUFFIXES:
         return path
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(f"{path} is a spreadsheet. Save it as CSV UTF-8, and pass that.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path} is a spreadsheet. Save it as CSV UTF-8 or .xlsx, and pass that.")
     if listing.is_photo(path.name):
         raise UserError(f"{path} is one photo. Pass the folder that holds the classes' folders.")
     unpacked = archives.unpack(path)
@@ -122,9 +135,10 @@ def _opened(root: str) -> epath.Path:
     return unpacked / folders[0] if len(folders) == 1 and not names else unpacked
 
 
-def _read_known_layout(root: epath.Path, expected: str) -> Dataset | None:
+def _read_known_layout(root: epath.Path, options: Options) -> Dataset | None:
     """Reads a benchmark or prepared data. What is left of a broken one is not taken as folders."""
     if drawn.is_in(root):
+        log.info("Reading %s as the drawn pictures.", root)
         return drawn.read(root)
     remains = []
     for layer in _layers(root):
@@ -135,11 +149,13 @@ def _read_known_layout(root: epath.Path, expected: str) -> Dataset | None:
             if len(layer) > 1:
                 log.info("Reading the data set in %s, and nothing beside it.", top)
             if layout == "prepared":
+                log.info("Reading %s as prepared data.", top)
                 return prepared.read(top)
+            if used := nabirds.find(top):
+                return own.assembled(nabirds.read(used, top, options), top, options)
             benchmark = BENCHMARKS[layout]
-            if layout != expected:
-                marker = next(name for name in benchmark.markers if (top / name).exists())
-                log.info("Reading %s as %s, since it has %s.", top, benchmark.title, marker)
+            marker = next(name for name in benchmark.markers if (top / name).exists())
+            log.info("Reading %s as %s, since it has %s.", top, benchmark.title, marker)
             return dataclasses.replace(benchmark.read(top), origin=layout)
         remains += [fault for top, names in layer if (fault := _remains(top, names))]
     if remains and not own.has_table(root):

@@ -7,7 +7,7 @@ from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.data import matching, remarks, sources
 from chrf_jax.data.dataset import Dataset, Learnt
-from chrf_jax.data.photo_table import Columns
+from chrf_jax.data.options import Options
 from chrf_jax.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,8 @@ CURES = {
 
 def for_training(data: DataSettings, needed: Sequence[str] = ("train", "test")) -> Dataset:
     """`val` is absent or empty where none is asked for, or none can be spared."""
-    found = sources.open_dataset(data.name, data.root, data.taxonomy, Columns.of(data))
+    found = sources.open_dataset(data.name, data.root, data.taxonomy, Options.of(data))
+    _check_groups(found, data)
     dataset = _split(found, data)
     for split in needed:
         if not dataset.splits.get(split):
@@ -39,8 +40,18 @@ def for_training(data: DataSettings, needed: Sequence[str] = ("train", "test")) 
 
 def for_preparing(data: DataSettings) -> Dataset:
     """Under the data's own taxonomy and splits, so that it stands in for the folder always."""
-    columns = Columns.of(data)._replace(binding=not data.taxonomy)
-    return sources.open_dataset(data.name, data.root, columns=columns)
+    options = Options.of(data)._replace(binding=not data.taxonomy)
+    found = sources.open_dataset(data.name, data.root, options=options)
+    _check_groups(found, data)
+    return found
+
+
+def _check_groups(found: Dataset, data: DataSettings) -> None:
+    if data.group_column and not any(record.group for record in found.records()):
+        raise UserError(
+            f"data.group_column is '{data.group_column}', but the data gives no photo a value for "
+            "it.\nList the photos in a table that has this column, or clear the setting."
+        )
 
 
 def for_run(trained: Learnt, root: str | None) -> Dataset:
@@ -53,9 +64,17 @@ def found_for(trained: Learnt, root: str | None) -> Dataset:
     data = trained.settings
     if not root and data.root and not files.absolute(data.root).exists():
         raise UserError(f"The run's data is no longer at {data.root}. Pass its place as --data.")
-    image, levels, _ = Columns.of(data)
-    columns = Columns(image, levels or trained.taxonomy.levels, binding=False)
-    return sources.open_dataset(data.name, root or data.root, columns=columns)
+    options = Options.of(data)
+    options = options._replace(levels=options.levels or trained.taxonomy.levels, binding=False)
+    try:
+        return sources.open_dataset(data.name, root or data.root, options=options)
+    except UserError as error:
+        if "--config.data." not in str(error):
+            raise
+        raise UserError(
+            f"{error} A run keeps its settings, so give that to `chrf prepare`, and pass its "
+            "output as --data."
+        ) from None
 
 
 def matched(trained: Learnt, found: Dataset) -> Dataset:

@@ -12,5 +12,9 @@ class DataSettings:
     taxonomy: str = ""
     image_column: str = ""
     level_columns: str = ""
+    group_column: str = ""
+    placeholders_as_unknown: bool = False
+    download: bool = False
+    skip_unreadable: bool = False
     test_share: Share = 0.2
     validation_share: Share = 0.0

@@ -149,6 +149,7 @@ def test_a_bad_table_is_refused_with_its_line(read, text, data, message):
 
 
 def test_a_spreadsheet_is_explained(tmp_path):
-    (tmp_path / "labels.xlsx").touch()
-    with pytest.raises(UserError, match="Save it as CSV"):
-        for_training(tmp_path / "labels.xlsx")
+    for name in "labels.xls", "empty.xlsx":
+        (tmp_path / name).touch()
+        with pytest.raises(UserError, match="Save it as CSV"):
+            for_training(tmp_path / name)

@@ -1,0 +1,182 @@
+"""Darwin Core archives: a table of occurrences, one of their media, and perhaps a `meta.xml`."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from etils import epath
+
+from chrf_jax.base import tables
+from chrf_jax.base.errors import UserError
+from chrf_jax.base.tables import Table
+from chrf_jax.base.taxonomy import RANKS
+from chrf_jax.data import listing
+from chrf_jax.data.layouts import labels, locating
+from chrf_jax.data.layouts.labels import Entry, Fields, Labels
+from chrf_jax.data.options import Options
+
+META = "meta.xml"
+OCCURRENCES = re.compile(r"(occurrences?|observations)\.(txt|csv|tsv)", re.IGNORECASE)
+MEDIA = re.compile(r"(multimedia|media|images?)\.(txt|csv|tsv)", re.IGNORECASE)
+LINKS = "gbifid", "coreid", "occurrenceid", "id"
+NO_PHOTO = re.compile("sound|moving|audio|video|text|pdf|interactive", re.IGNORECASE)
+BINOMIAL = re.compile(r"(\S+) (?:\(\w+\) )?((?:× ?)?[a-z][a-z-]+\.?)(?= |$)")
+
+
+class _Row(NamedTuple):
+    link: str  # the same for an occurrence and its media
+    fields: Fields
+    place: str
+
+
+def find(folder: epath.Path) -> list[epath.Path]:
+    """`meta.xml` and what it names, or else the occurrences and perhaps their media."""
+    names = listing.children(folder)[1]
+    if META in names and b"rs.tdwg.org" in (folder / META).read_bytes():
+        parts = _parts(folder / META)
+        return [folder / META, *(file for part in parts for file in _files(part, folder))]
+
+    def having(name: re.Pattern[str], *terms: bytes) -> list[epath.Path]:
+        found = [folder / match for match in filter(name.fullmatch, names)]
+        return [file for file in found if any(term in labels.first_line(file) for term in terms)][
+            :1
+        ]
+
+    occurrences = having(OCCURRENCES, b"scientificname", b"species", b"genus")
+    if occurrences and (media := having(MEDIA, b"identifier", b"accessuri")):
+        return occurrences + media
+    return having(OCCURRENCES, b"associatedmedia")
+
+
+def read(files: Sequence[epath.Path], top: epath.Path, options: Options) -> Labels:
+    occurrences, media = _described(files[0]) if files[0].name == META else _headed(files)
+    pictured = defaultdict(list)
+    for row in media:
+        pictured[row.link].append(row)
+    rows = []
+    for link, fields, place in occurrences:
+        taxon = _taxon(fields)
+        own = fields.get("occurrenceid")
+        found = [m for m in pictured[link] if not own or m.fields.get("occurrenceid", own) == own]
+        paths = re.split(r"\s*\|\s*|\s*[;,]\s*(?=https?://)", fields.get("associatedmedia", ""))
+        for _, medium, where in found or [_Row("", {"identifier": p}, place) for p in paths]:
+            if path := _photo(medium, options):
+                rows.append((path, {**medium, **taxon}, link, where))
+    known = {key for _, row, _, _ in rows for key in row if row[key]}
+    levels = labels.chosen_levels(files[0], known, RANKS, options) if rows else ()
+    entries = [
+        Entry(
+            path,
+            "train",
+            labels.names_at(row, levels),
+            row.get(options.group, "") if options.group in known else link,
+            place,
+        )
+        for path, row, link, place in rows
+    ]
+    photos = labels.one_each(locating.located(entries, top / META, top))
+    return Labels("a Darwin Core archive", files, levels, photos)
+
+
+def _photo(medium: Fields, options: Options) -> str:
+    path = next(filter(None, map(medium.get, [options.image, "accessuri", "identifier"])), "")
+    kind = f"{medium.get('type')} {medium.get('format')}"
+    heard = path.lower().partition("?")[0].endswith((".mp3", ".wav", ".m4a", ".mp4", ".pdf"))
+    return "" if heard or NO_PHOTO.search(kind) else path
+
+
+def _taxon(fields: Fields) -> Fields:
+    """Adds the species, without its author and subspecies, where no column gives it."""
+    if fields.get("species"):
+        return fields
+    if fields.get("genus") and fields.get("specificepithet"):
+        return {**fields, "species": f"{fields['genus']} {fields['specificepithet']}"}
+    name, rank = fields.get("scientificname", ""), fields.get("taxonrank", "")
+    if binomial := BINOMIAL.match(name):
+        return labels.with_species(fields, " ".join(binomial.groups()), rank)
+    return labels.with_species(
+        fields, name.partition(" ")[0] if rank in RANKS else name, rank or "?"
+    )
+
+
+def _term(uri: str) -> str:
+    return re.split("[/#:]", uri)[-1].lower()
+
+
+def _headed(files: Sequence[epath.Path]) -> tuple[list[_Row], list[_Row]]:
+    """Without `meta.xml`, the headers name the terms."""
+    found = [Table.of(file, tables.read(file, quoted=False)) for file in files]
+    terms = [set(map(_term, table.header)) for table in found]
+    shared = [link for link in LINKS if all(link in names for names in terms)]
+    links = shared[:1] * 2 or [next(filter(names.__contains__, LINKS), "") for names in terms]
+    if "coreid" in terms[-1] and "id" in terms[0]:
+        links = ["id", "coreid"]
+    if len(found) > 1 and not all(links):
+        raise UserError(
+            f"{files[0]} and {files[1]} share no column of ids.\n"
+            "Give both a column gbifID or occurrenceID, or add the archive's meta.xml."
+        )
+
+    def rows(table: Table, link: str) -> Iterator[_Row]:
+        for line, row in table.dicts():
+            fields = {_term(name): cell for name, cell in row.items()}
+            yield _Row(fields.get(link) or table.place(line), fields, table.place(line))
+
+    return list(rows(found[0], links[0])), list(rows(found[1], links[1])) if found[1:] else []
+
+
+def _parts(meta: epath.Path) -> list[ElementTree.Element]:
+    """The elements that describe occurrences and media."""
+    try:
+        archive = ElementTree.fromstring(meta.read_bytes())
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise UserError(f"{meta} is not sound XML: {error}. Copy the archive again.") from None
+    parts = [part for part in archive if _kind(part) in ("occurrence", "multimedia", "image")]
+    # GBIF adds each occurrence again as its publisher wrote it.
+    first = next((part for part in parts if _kind(part) == "occurrence"), None)
+    media = [part for part in parts if _kind(part) != "occurrence"]
+    media = [part for part in media if "verbatim" not in "".join(part.itertext())] or media
+    return [] if first is None else [first, *media]
+
+
+def _kind(part: ElementTree.Element) -> str:
+    return _term(part.get("rowType", ""))
+
+
+def _files(part: ElementTree.Element, folder: epath.Path) -> list[epath.Path]:
+    return [
+        folder / posixpath.normpath((at.text or "").strip())
+        for at in part.iterfind("{*}files/{*}location")
+    ]
+
+
+def _described(meta: epath.Path) -> tuple[list[_Row], list[_Row]]:
+    found = [list(_rows(part, meta)) for part in _parts(meta)] or [[]]
+    return found[0], [row for rows in found[1:] for row in rows]
+
+
+def _rows(part: ElementTree.Element, meta: epath.Path) -> Iterator[_Row]:
+    separator = part.get("fieldsTerminatedBy", ",").replace("\\t", "\t")
+    fields = [(_term(field.get("term", "")), field) for field in part.iterfind("{*}field")]
+    defaults = {term: field.get("default", "") for term, field in fields if field.get("default")}
+    fields += [("", link) for tag in ("{*}id", "{*}coreid") for link in part.iterfind(tag)]
+    try:
+        indices = [
+            (term, int(field.attrib["index"])) for term, field in fields if field.get("index")
+        ]
+        skipped = int(part.get("ignoreHeaderLines") or 0)
+        if len(separator) != 1 or separator in '"\r\n' or any(i < 0 for _, i in indices):
+            raise ValueError
+    except ValueError:
+        raise UserError(f"{meta} gives a bad index or separator. Copy it again.") from None
+    for file in _files(part, meta.parent):
+        if not locating.exists(file):
+            raise UserError(f"{file} is missing, though {META} names it. Copy the whole archive.")
+        for line, cells in tables.lines(file, separator, bool(part.get("fieldsEnclosedBy"))):
+            if line > skipped:
+                row = {term: cells[i] for term, i in indices if i < len(cells) and cells[i]}
+                place = f"{file}, line {line}"
+                yield _Row(row.pop("", place), defaults | row, place)
