@@ -76,7 +76,8 @@ def is_notes(table: Table, name: str) -> bool:
     if name in (*RANKS, "label", "category"):
         return False
     count = len(set(cells(table, name)))
-    return bool(NOTES.fullmatch(name)) or count < 2 or count > max(0.8 * len(table.rows), 8)
+    constant = count == 1 and len(table.rows) > 8
+    return bool(NOTES.fullmatch(name)) or constant or count > max(0.8 * len(table.rows), 8)
 
 
 def splits(table: Table, free: Sequence[str], levels: Names) -> tuple[list[str], list[str]]:

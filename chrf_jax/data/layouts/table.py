@@ -57,7 +57,7 @@ def _read(table: Table, top: epath.Path, options: Options, split: str) -> tuple[
     taken, splits = columns.splits(table, free, options.levels)
     levels, names = columns.labels(table, [name for name in free if name not in taken], options)
     rows = zip(table.select([image]), splits or [split] * len(names), names, groups, strict=True)
-    entries = [Entry(cell, *rest, table.place(line)) for (line, (cell,)), *rest in rows]
+    entries = [Entry(cell, s, n, g, table.place(line)) for (line, (cell,)), s, n, g in rows]
     if blank := [entry.place for entry in entries if not entry.path]:
         if not columns.is_export(table):  # which has observations without a photo too
             raise UserError(f"{blank[0]}: no {image} is given. Name the photo, or remove the line.")
