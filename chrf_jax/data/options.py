@@ -14,6 +14,7 @@ class Options(NamedTuple):
     levels: tuple[str, ...] = ()
     group: str = ""
     binding: bool = True  # if not, they are only tried first: the tree comes from elsewhere
+    classes: frozenset[str] = frozenset()  # the finest names of that tree, if it is a run's
     under_taxonomy: bool = False
     placeholders_as_unknown: bool = False
     download: bool = False

@@ -65,7 +65,8 @@ def found_for(trained: Learnt, root: str | None) -> Dataset:
     if not root and data.root and not files.absolute(data.root).exists():
         raise UserError(f"The run's data is no longer at {data.root}. Pass its place as --data.")
     options = Options.of(data)
-    options = options._replace(levels=options.levels or trained.taxonomy.levels, binding=False)
+    levels, classes = trained.taxonomy.levels, frozenset(trained.taxonomy.names[-1])
+    options = options._replace(levels=options.levels or levels, binding=False, classes=classes)
     try:
         return sources.open_dataset(data.name, root or data.root, options=options)
     except UserError as error:

@@ -163,6 +163,14 @@ def test_one_hot_columns(tmp_path):
         read(tmp_path)
 
 
+def test_a_stray_cell_does_not_turn_one_hot_columns_into_levels(tmp_path):
+    rows = [[f"{n}.jpg", *(int(n % 3 == k) for k in range(3))] for n in range(12)]
+    rows[4][1] = "#N/A"
+    write_table(tmp_path / "t.csv", [["file", "a", "b", "c"], *rows])
+    with pytest.raises(UserError, match="line 6: '#N/A' must be 0 or 1"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize(
     "heading, yes, no, held",
     [
@@ -275,6 +283,10 @@ def test_a_skipped_level_is_bridged(tmp_path, header):
         ("export.csv", b"image_url,name\nhttp://x/medium.jpg?1,a\nhttp://x/medium.jpg?2,c"),
         ("train/metadata.csv", b"file_name,text\na/0.png,Red\nb/0.png,Blue"),
         ("train/metadata.csv", b"file_name,kind\na/0.png,a\nb/0.png,b"),
+        ("train/metadata.csv", b"file_name,label\na/0.png,A\nb/0.png,B"),
+        ("train/metadata.csv", b"file_name,sex\na/0.png,f\na/1.png,m"),
+        ("train/boxes.csv", b"file,label\na/0.png,animal\nb/0.png,animal"),
+        ("test/labels.csv", b"file,label\na/0.png,a"),
         ("labels.parquet", b""),
         ("detections.json", b'{"images": [{"file": "train/a/0.png"}]}'),
     ],

@@ -30,7 +30,7 @@ def find(folder: epath.Path) -> list[epath.Path]:
                 paths[resource["name"]] = resource["path"]
     elif not (
         all((folder / paths[name]).is_file() for name in ("media", "observations"))
-        and b"mediaid" in labels.first_line(folder / paths["media"])
+        and b"mediaid" in labels.head(folder / paths["media"])
     ):
         return []
     media, observations, deployments = (folder / path for path in paths.values())

@@ -4,7 +4,6 @@ import functools
 import logging
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
@@ -14,8 +13,17 @@ from chrf_jax.base import tables
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.base.tables import Table
 from chrf_jax.data import downloads, listing
-from chrf_jax.data.layouts import camtrap_dp, coco, columns, darwin_core, folders, locating, table
-from chrf_jax.data.layouts.labels import LABEL_FOLDERS, Labels, files_near, split_in
+from chrf_jax.data.layouts import (
+    camtrap_dp,
+    coco,
+    columns,
+    darwin_core,
+    folders,
+    locating,
+    rivals,
+    table,
+)
+from chrf_jax.data.layouts.labels import LABEL_FOLDERS, Labels, Photo, files_near, split_in
 from chrf_jax.data.options import Options
 
 log = logging.getLogger(__name__)
@@ -91,7 +99,7 @@ class Folder:
         return found._replace(photos=photos)
 
     @functools.cached_property
-    def classed(self) -> dict[str, tuple[str, tuple[str, ...]]]:
+    def classed(self) -> dict[str, rivals.Filed]:
         """The photos that the folders give a split and a class, if there are two classes."""
         filed = {normalize("NFC", p): at for p, at in folders.filed(self.photos).items() if at[1]}
         return filed if len({names for _, names in filed.values()}) > 1 else {}
@@ -123,7 +131,7 @@ class Folder:
                 paths = [p.id if downloads.is_url(p.id) else str(p.image) for p in found.photos]
                 if self.classed and not self._lists_theirs(paths, self.home, set(self.classed)):
                     self.unused |= dict.fromkeys(files, "which labels none of the folders' photos")
-                elif not self._repeats_folders(found):
+                elif self._beats_folders(found):
                     return found
         others = [file for file in near if file not in plain]
         return self._by_tables(lists or list(self._lists(others)))
@@ -141,7 +149,10 @@ class Folder:
                 t.file: f"since the folders give its classes too ({cause})" for t in lists
             }
             return None
-        return None if self._repeats_folders(found) else found
+        if self.classed and "train" not in {photo.split for photo in found.photos}:
+            self.unused |= dict.fromkeys(found.files, "which labels no training photo")
+            return None
+        return found if self._beats_folders(found) else None
 
     def _lists(self, files: list[epath.Path]) -> Iterator[Table]:
         """The tables that label the photos."""
@@ -161,11 +172,16 @@ class Folder:
             if all(faults):
                 self.unused[file] = faults[0]
 
+    def _named_as_labels(self, file: epath.Path) -> bool:
+        """Where the folders give no classes either, such a file must not be passed over."""
+        name = self._path(file).lower()
+        return not self.classed and (split_in(name) == "train" or "label" in name)
+
     def _mentions_photos(self, file: epath.Path) -> bool:
         """Whether a table that cannot be read may have been meant as the labels."""
         if not file.is_file():
             return False
-        if not self.classed and (split_in(file.stem) or "label" in file.stem.lower()):
+        if self._named_as_labels(file):
             return True
         with file.open("rb") as stream:
             text = stream.read(2**20).replace(b"\0", b"").decode(errors="replace")
@@ -175,6 +191,8 @@ class Folder:
 
     def _why_not(self, sheet: Table) -> str:
         """Why the table is no list of labels, or nothing if it is one."""
+        if not sheet.rows and not sheet.sheet and self._named_as_labels(sheet.file):
+            return ""
         if not (found := _photo_columns(sheet, self.options) or self._bare_names(sheet)):
             tree = (
                 ""
@@ -190,7 +208,8 @@ class Folder:
         if not self._lists_theirs(cells, sheet.file.parent, theirs):
             listed = {self._path(sheet.file.parent / locating.cleaned(cell)) for cell in cells}
             there = [path for path in listed if locating.exists(self.top / path)]
-            if named or len(there) < len(theirs):
+            split = any(split_in(path.partition("/")[0]) for path in theirs)
+            if named or not there or (split and len(there) < len(theirs)):
                 self.covers.update(there)
                 web = "; data.download would fetch its own" * any(map(downloads.is_url, cells))
                 return f"which lists none of the photos in the class folders{web}"
@@ -232,29 +251,15 @@ class Folder:
 
         return any(is_theirs(locating.cleaned(cell)) for cell in cells)
 
-    def _repeats_folders(self, found: Labels) -> bool:
-        """Whether the folders say all that the labels do. They then only take its groups."""
-        pairs = {(p.split, p.names, self.classed.get(self._path(p.image))) for p in found.photos}
-        pairs = {pair for pair in pairs if pair[1]}
-        filed = {(split, names, at[0], at[1]) for split, names, at in pairs if at}
-        classes = {(names, folder) for _, names, _, folder in filed}
-        if (
-            len(filed) < len(pairs)
-            or any(split not in ("train", there) for split, _, there, _ in filed)
-            or len({folder[0] for _, folder in classes}) < 2
-        ):
-            return False
-        counts = Counter(names for names, _ in classes)
-        one_to_one = len(classes) == len(counts) == len({folder for _, folder in classes})
-        alike = all(f[-len(n) :] == n or (len(n) == 1 and n[0].isdigit()) for n, f in classes)
-        # Columns that the user names must fit the folders, whose levels they would name.
-        depth = max(len(folder) for _, folder in classes)
-        fits = self.options.levels != found.levels or len(found.levels) == depth
-        if not (one_to_one and alike and fits):
-            return False
-        self.groups = {self._path(photo.image): photo.group for photo in found.photos}
-        self.unused |= dict.fromkeys(found.files, "which says the same as the folders")
-        return True
+    def _beats_folders(self, found: Labels) -> bool:
+        """If the labels add nothing to the class folders, the folders only take their groups."""
+        if why := self.classed and rivals.why_folders_win(found, self._filed, self.options):
+            self.groups = {self._path(photo.image): photo.group for photo in found.photos}
+            self.unused |= dict.fromkeys(found.files, why)
+        return not why
+
+    def _filed(self, photo: Photo) -> rivals.Filed | None:
+        return self.classed.get(self._path(photo.image))
 
     def _remark(self, used: set[epath.Path]) -> None:
         others = [p for p in self.files if not listing.is_photo(p) and self.top / p not in used]

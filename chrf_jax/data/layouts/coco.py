@@ -26,7 +26,8 @@ def find(folder: epath.Path) -> list[epath.Path]:
     """Goes by the keys, so that a file that is cut short is refused rather than passed over."""
 
     def is_coco(content: bytes) -> bool:
-        return b'"images"' in content and b'"file_name"' in content
+        cut = b'"annotations"' in content and content.count(b"{") > content.count(b"}")
+        return cut or (b'"images"' in content and b'"file_name"' in content)
 
     found = labels.files_near(folder, (".json",))
     return [file for file in found if file.is_file() and is_coco(file.read_bytes())]

@@ -22,7 +22,7 @@ SPLIT_WORDS = SPLITS | {
 }
 # Besides `split`. These can mean other things, so their cells must name a split.
 SPLIT_HEADINGS = "set", "subset", "partition", "dataset", "data set", "fold", "phase"
-GROUP_HEADINGS = "seq_id", "sequence_id", "observation_id", "gbifid", "occurrenceid"
+GROUP_HEADINGS = "seqid", "sequenceid", "observationid", "gbifid", "occurrenceid"
 TRUTHS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False),
@@ -121,8 +121,11 @@ def _flagged(table: Table, line: int, row: list[str], flags: dict[str, str]) -> 
 def group(table: Table, options: Options) -> str:
     if options.group and (options.binding or options.group in table.header):
         return options.group
+    spelt = {
+        re.sub("[ _.-]", "", name): name for name in table.header if name not in options.levels
+    }
     usual = [*GROUP_HEADINGS, "id"] if is_export(table) else GROUP_HEADINGS
-    return next((n for n in usual if n in table.header and n not in options.levels), "")
+    return next(filter(None, map(spelt.get, usual)), "")
 
 
 def is_export(table: Table) -> bool:
@@ -137,9 +140,9 @@ def labels(table: Table, free: Sequence[str], options: Options) -> tuple[Names, 
     chosen = [name for name in options.levels if name in table.header]
     if len(chosen) == len(options.levels) and (hot := _ones(table, chosen)):
         if max(map(len, hot)) == 1:
-            return _one_hot(table, hot)
-    elif not chosen and (hot := _ones(table, _without_notes(table, free))):
-        return _one_hot(table, hot)
+            return _one_hot(table, chosen)
+    elif not chosen and _ones(table, rest := _without_notes(table, free)):
+        return _one_hot(table, rest)
     if options.levels and options.binding:
         levels = options.levels
     elif options.levels and options.levels[-1] in chosen:
@@ -155,8 +158,10 @@ def _without_notes(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _is_binary(table: Table, name: str) -> bool:
-    words = {cell.lower() for cell in cells(table, name)}
-    return words <= TRUTHS.keys() - set("tfyn") and words != {""}
+    """A few stray cells do not make it a column of names."""
+    words = [cell.lower() for cell in cells(table, name)]
+    strays = sum(word not in TRUTHS or word in ("t", "f", "y", "n") for word in words)
+    return any(words) and 10 * strays <= len(words)
 
 
 def _ones(table: Table, names: Sequence[str]) -> list[list[str]]:
@@ -164,14 +169,17 @@ def _ones(table: Table, names: Sequence[str]) -> list[list[str]]:
     if len(names) < 2 or not all(_is_binary(table, name) for name in names):
         return []
     titles = [table.titles[table.header.index(name)] for name in names]
-    rows = [[TRUTHS[cell.lower()] for cell in row] for _, row in table.select(names)]
-    varying = sum(len(set(column)) > 1 for column in zip(*rows, strict=True))
+    rows = [[TRUTHS.get(cell.lower()) for cell in row] for _, row in table.select(names)]
+    varying = sum({True, False} <= set(column) for column in zip(*rows, strict=True))
     hot = [list(itertools.compress(titles, row)) for row in rows]
     return hot if varying > 1 or all(len(ones) == 1 for ones in hot) else []
 
 
-def _one_hot(table: Table, hot: list[list[str]]) -> tuple[Names, list[Names]]:
-    for (line, _), ones in zip(table.rows, hot, strict=True):
+def _one_hot(table: Table, names: Sequence[str]) -> tuple[Names, list[Names]]:
+    hot = _ones(table, names)
+    for (line, row), ones in zip(table.select(names), hot, strict=True):
+        if strays := [cell for cell in row if cell.lower() not in TRUTHS]:
+            raise UserError(f"{table.place(line)}: '{strays[0]}' must be 0 or 1, as in other rows.")
         if len(ones) > 1:
             raise UserError(
                 f"{table.place(line)}: the photo has several classes, {some(ones)}.\n"
@@ -226,7 +234,8 @@ def _skips_a_level(columns: list[list[str]]) -> bool:
 
 def _form_a_tree(columns: list[list[str]]) -> bool:
     """False if one column looks like notes, like an id, or like a trait such as sex."""
-    if len(columns) > MAX_LEVELS:
+    ones = sum(10 * (c.count("0") + c.count("1")) > 7 * len(c) for c in columns)
+    if len(columns) > MAX_LEVELS or ones > 2:  # such as one-hot columns beside another
         return False
     for parents, column in zip([[""] * len(columns[0]), *columns], columns, strict=False):
         filled = len(column) - column.count("")

@@ -41,11 +41,9 @@ def find(folder: epath.Path) -> list[epath.Path]:
 
     def having(name: re.Pattern[str], *terms: bytes) -> list[epath.Path]:
         found = [folder / match for match in filter(name.fullmatch, names)]
-        return [file for file in found if any(term in labels.first_line(file) for term in terms)][
-            :1
-        ]
+        return [file for file in found if any(term in labels.head(file) for term in terms)][:1]
 
-    occurrences = having(OCCURRENCES, b"scientificname", b"species", b"genus")
+    occurrences = having(OCCURRENCES, b"scientificname", b"species", b"genus", b"gbifid")
     if occurrences and (media := having(MEDIA, b"identifier", b"accessuri")):
         return occurrences + media
     return having(OCCURRENCES, b"associatedmedia")
@@ -103,7 +101,7 @@ def _taxon(fields: Fields) -> Fields:
 
 
 def _term(uri: str) -> str:
-    return re.split("[/#:]", uri)[-1].lower()
+    return re.sub(".*[/#:]|[ _]", "", uri).lower()
 
 
 def _headed(files: Sequence[epath.Path]) -> tuple[list[_Row], list[_Row]]:
@@ -175,7 +173,10 @@ def _rows(part: ElementTree.Element, meta: epath.Path) -> Iterator[_Row]:
     for file in _files(part, meta.parent):
         if not locating.exists(file):
             raise UserError(f"{file} is missing, though {META} names it. Copy the whole archive.")
-        for line, cells in tables.lines(file, separator, bool(part.get("fieldsEnclosedBy"))):
+        lines = tables.lines(file, separator, bool(part.get("fieldsEnclosedBy")))
+        for line, cells in lines:
+            if skipped and len(cells) > len(lines[0][1]) > 1 and any(cells[len(lines[0][1]) :]):
+                raise UserError(f"{file}, line {line}: a stray separator shifts cells. Remove it.")
             if line > skipped:
                 row = {term: cells[i] for term, i in indices if i < len(cells) and cells[i]}
                 place = f"{file}, line {line}"

@@ -85,9 +85,10 @@ def splits_of(sources: Sequence[tuple[epath.Path, str]], top: epath.Path) -> lis
     return splits
 
 
-def first_line(file: epath.Path) -> bytes:
+def head(file: epath.Path) -> bytes:
+    """Enough for a header and its titles, in lower case and without spaces."""
     with file.open("rb") as stream:
-        return stream.read(2**14).lstrip().partition(b"\n")[0].lower()
+        return re.sub(rb"[ _]", b"", b"".join(stream.read(2**14).splitlines()[:8]).lower())
 
 
 def read_json(file: epath.Path) -> Any:
