@@ -1,6 +1,8 @@
 import os
+import pathlib
 
 import pytest
+from filelock import FileLock
 from groceries import TINY_FAST, write_groceries, write_resnet, write_trunk
 from support import TINY, chrf, write_cub
 
@@ -12,13 +14,26 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Gives a path that all workers share, after the first to ask has made it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def made(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                make(shared / name)
+        return shared / name
+
+    return made
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory, worker_id):
+def cache(tmp_path_factory, once):
     """One cache for a worker's tests. All share what is compiled, so each step compiles once."""
-    base, own = tmp_path_factory.getbasetemp(), tmp_path_factory.mktemp("cache")
-    compiled = (base if worker_id == "master" else base.parent) / "compiled"
-    compiled.mkdir(exist_ok=True)
-    (own / "compiled").symlink_to(compiled)
+    own = tmp_path_factory.mktemp("cache")
+    (own / "compiled").symlink_to(once("compiled", pathlib.Path.mkdir))
     os.environ["CHRF_CACHE"] = str(own)
 
 
@@ -37,23 +52,19 @@ def command(capsys):
 
 
 @pytest.fixture(scope="session")
-def cub(tmp_path_factory):
-    return write_cub(tmp_path_factory.mktemp("birds"))
+def cub(once):
+    return once("birds", write_cub) / "CUB_200_2011"
 
 
 @pytest.fixture(scope="session")
-def groceries(tmp_path_factory):
-    return write_groceries(tmp_path_factory.mktemp("groceries"))
+def groceries(once):
+    return once("groceries", write_groceries)
 
 
 @pytest.fixture(scope="session")
-def tiny(cub, groceries, tmp_path_factory):
+def tiny(cub, groceries, once):
     """For each recipe, the flags of a run of a few seconds."""
-    weights = tmp_path_factory.mktemp("weights")
-    trunk, resnet = (
-        write_trunk(weights / "trunk.safetensors"),
-        write_resnet(weights / "resnet.safetensors"),
-    )
+    trunk, resnet = once("trunk.safetensors", write_trunk), once("resnet.safetensors", write_resnet)
     flags = {method: [*flags, f"--config.data.root={cub}"] for method, flags in TINY.items()}
     flags["acnet"].append(f"--config.model.pretrained={resnet}")
     fast = *TINY_FAST, f"--config.data.root={groceries}", f"--config.model.pretrained={trunk}"
@@ -61,16 +72,9 @@ def tiny(cub, groceries, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def finished(tiny, tmp_path_factory):
-    """Gives the folder of a method's undisturbed tiny run. Tests must not change it."""
-    root = tmp_path_factory.mktemp("finished")
-
-    def folder(method):
-        if not (root / method).exists():
-            chrf("train", *tiny[method], f"--workdir={root / method}")
-        return root / method
-
-    return folder
+def finished(tiny, once):
+    """Gives the folder of a recipe's undisturbed tiny run. Tests must not change it."""
+    return lambda name: once(name, lambda run: chrf("train", *tiny[name], f"--workdir={run}"))
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,12 @@ def predictions(folder):
     return list(csv.DictReader(io.StringIO((folder / "predictions.csv").read_text())))
 
 
+def edit_config(run, change):
+    stored = json.loads((run / "config.json").read_text())
+    change(stored)
+    (run / "config.json").write_text(json.dumps(stored))
+
+
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 

@@ -8,8 +8,10 @@ import dataclasses
 import functools
 import math
 import re
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,7 +35,13 @@ def _norm(name: str, x: Array, epsilon: float) -> Array:
 
 
 def _dense(name: str, x: Array, features: int) -> Array:
-    return nn.Dense(features, dtype=x.dtype, kernel_init=small_normal, name=name)(x)
+    layer = nn.Dense(features, dtype=x.dtype, kernel_init=small_normal, dot_general=_dot, name=name)
+    return layer(x.reshape(-1, x.shape[-1])).astype(x.dtype).reshape(*x.shape[:-1], features)
+
+
+def _dot(x: Array, *others: Any, **options: Any) -> Array:
+    """A CPU's bfloat16 instructions are used only for products that give float32."""
+    return jax.lax.dot_general(x, *others, **options | {"preferred_element_type": widen(x).dtype})
 
 
 @functools.cache
@@ -99,8 +107,10 @@ class Block(nn.Module):
             .swapaxes(1, 2)
             for name in ("query", "key", "value")
         )
-        scores = widen(query / math.sqrt(query.shape[-1]) @ key.swapaxes(2, 3))
-        return (nn.softmax(scores).astype(x.dtype) @ value).swapaxes(1, 2).reshape(x.shape)
+        product = functools.partial(jnp.matmul, preferred_element_type=widen(x).dtype)
+        scores = product(query / math.sqrt(query.shape[-1]), key.swapaxes(2, 3))
+        mixed = product(nn.softmax(scores).astype(x.dtype), value)
+        return mixed.astype(x.dtype).swapaxes(1, 2).reshape(x.shape)
 
     @nn.nowrap
     def _feed_forward(self, x: Array) -> Array:

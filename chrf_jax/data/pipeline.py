@@ -1,11 +1,13 @@
-"""Batches through grain. A global batch is the same on any number of hosts."""
+"""Batches through grain. A global batch is the same on any number of hosts.
+
+grain is imported late, since it is slow to import, and predicting does without it.
+"""
 
 import contextlib
 import dataclasses
 from collections.abc import Generator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-import grain
 import numpy as np
 
 from chrf_jax.data.dataset import Record
@@ -44,19 +46,25 @@ class Pipeline:
 
     def training(self, seed: int, start: int = 0) -> Generator[Batch, None, None]:
         """Endless shuffled epochs from step `start`, which is all that resuming needs."""
+        import grain
+
         examples = grain.MapDataset.source(self.records).seed(seed).shuffle().repeat()
         # Hosts take their shares after the random map, or they would all draw the same numbers.
         return self._shares(examples.random_map(self._load), start)
 
     def evaluation(self) -> Generator[Batch, None, None]:
         """Every record in order, then the last again until its batch is full."""
+        import grain
+
         padding = [self.records[-1]] * (-len(self.records) % self.batch_size)
         return self._shares(grain.MapDataset.source([*self.records, *padding]).map(self._load), 0)
 
     def _load(self, record: Record, rng: np.random.Generator | None = None) -> Batch:
         return self.loader.load(record, rng), np.array(record.labels, np.int32)
 
-    def _shares(self, examples: grain.MapDataset, start: int) -> Generator[Batch, None, None]:
+    def _shares(self, examples: Any, start: int) -> Generator[Batch, None, None]:
+        import grain
+
         shares = examples.batch(self.batch_size // self.hosts)
         mine = shares[start * self.hosts + self.host :: self.hosts]
         options = grain.ReadOptions(self.threads, prefetch_buffer_size=self.threads)

@@ -13,6 +13,10 @@ RECORDS = "provenance", "request", "checksums"
 ADDED: dict[int, dict[str, Any]] = {
     2: {
         "data.decoding": 1,
+        "data.download": False,
+        "data.group_column": "",
+        "data.placeholders_as_unknown": False,
+        "data.skip_unreadable": False,
         "model.pixel_mean": (0.485, 0.456, 0.406),
         "model.pixel_deviation": (0.229, 0.224, 0.225),
         "train.optimizer": "sgd",

@@ -190,7 +190,7 @@ def test_an_unmatched_weight_is_an_error(vgg, change, message):
 
 
 def test_the_trunk_and_every_branch_get_the_pretrained_layers():
-    method = Chrf(BACKBONES["resnet10_narrow"], ((0, 0), (0, 1)))
+    method = Chrf(BACKBONES["resnet10_narrow"], ((0, 0), (0, 1)), center_bank=False)
     start, other = random_variables(method, 0), random_variables(method, 1)
     pretrained = {kind: parts["trunk"] | parts["branch_0"] for kind, parts in other.items()}
     grafted = weights.graft(start, pretrained)

@@ -5,7 +5,6 @@ from etils import epath
 from chrf_jax import UserError
 from chrf_jax.base import tables
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.runs.folder import Run
 
 CLEAN = Taxonomy(("maker", "model"), (("Ford", "Ka"), ("Ford", "007"), ("NA", "Škoda, 1")))
 
@@ -81,9 +80,8 @@ def test_any_names_survive_saving(tmp_path, seed):
     names = ["".join(rng.choice(list("ab,;\"'=+-@é|"), rng.integers(1, 6))) for _ in range(12)]
     paths = dict.fromkeys(tuple(names[i : i + depth]) for i in range(0, 12, 3))
     tree = Taxonomy(("one", "two", "three")[:depth], tuple(paths))
-    run = Run(epath.Path(tmp_path))
     (tmp_path / "taxonomy.csv").write_text(tree.as_csv(), "utf-8")
-    assert run.taxonomy == tree
+    assert Taxonomy.read(tmp_path / "taxonomy.csv", separators=",") == tree
 
 
 def test_names_stay_text_in_spreadsheets_and_markdown(tmp_path):

@@ -103,6 +103,7 @@ def study(run, tmp_path):
         shutil.copytree(run, folder, ignore=shutil.ignore_patterns("checkpoints"))
         config = json.loads((run / "config.json").read_text())
         config["seed"], config["model"]["fusion_weight"] = seed, weight
+        del config["checksums"]["predictions.csv"]
         (folder / "config.json").write_text(json.dumps(config))
         rows = [row | {"right_species": int(n < right)} for n, row in enumerate(predictions(run))]
         with (folder / "predictions.csv").open("w") as file:

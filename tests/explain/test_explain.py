@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
-from support import BIRDS, read_results, write_cub
+from support import BIRDS, edit_config, read_results, write_cub
 
 import chrf_jax
 from chrf_jax.explain import curves, figures, sheets
@@ -92,6 +92,7 @@ def test_two_runs_on_other_data_with_boxes_parts_and_gaze(finished, explain, tmp
 def test_own_photos_need_no_data_and_names_stay_text(finished, cub, explain, tmp_path):
     run = tmp_path / "run"
     shutil.copytree(finished("acnet"), run, ignore=shutil.ignore_patterns("metrics*", "results*"))
+    edit_config(run, lambda stored: stored["checksums"].pop("taxonomy.csv"))
     for name, old, new in [
         ("config.json", str(cub), str(tmp_path / "gone")),
         ("taxonomy.csv", "_", "<b>&"),

@@ -70,7 +70,7 @@ def test_a_resumed_run_equals_an_undisturbed_local_one(gcs, run, finished):
     assert [row["step"] for row in rows] == list(range(1, 13))
     assert [row["loss"] for row in rows] == [row["loss"] for row in read_metrics(finished("chrf"))]
     assert json.loads(stored["results.json"])["top1"] == read_results(finished("chrf"))["top1"]
-    assert {name.split("/")[1] for name in stored if name.startswith("checkpoints/")} == {"12"}
+    assert {name.split("/")[1] for name in stored if name.startswith("checkpoints/")} == {"9", "12"}
     assert sum(b"loss" in stored[name] for name in stored if name.startswith("tensorboard/")) == 2
 
 

@@ -107,7 +107,7 @@ def test_a_busy_folder_is_refused_and_a_full_disk_loses_nothing(
     start, tiny, finished, command, tmp_path
 ):
     run, process = tmp_path / "run", start()
-    wait_until(lambda: saved_step(run) >= 2, process)
+    wait_until(lambda: saved_step(run) >= 1, process)
     os.kill(process.pid, signal.SIGSTOP)
     before = contents(run)
     refusal = command("train", *tiny["fast"], f"--workdir={run}", status=1).err
@@ -117,7 +117,7 @@ def test_a_busy_folder_is_refused_and_a_full_disk_loses_nothing(
 
     # A limit on the size of files stands in for the disk: the logs fit, and a checkpoint does not.
     step = saved_step(run)
-    assert status(start(file_limit=30_000)) == 1 and saved_step(run) == step
+    assert status(start(file_limit=12_000)) == 1 and saved_step(run) == step
     log = (tmp_path / "log").read_text()
     assert "Cannot save a checkpoint" in log and "File too large" in log and "Traceback" not in log
     assert status(start("--config.train.checkpoint_every_steps=0")) == 0
