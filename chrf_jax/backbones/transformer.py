@@ -39,9 +39,9 @@ def _dense(name: str, x: Array, features: int) -> Array:
     return layer(x.reshape(-1, x.shape[-1])).astype(x.dtype).reshape(*x.shape[:-1], features)
 
 
-def _dot(x: Array, *others: Any, **options: Any) -> Array:
+def _dot(x: Array, kernel: Array, axes: Any, precision: Any) -> Array:
     """A CPU's bfloat16 instructions are used only for products that give float32."""
-    return jax.lax.dot_general(x, *others, **options | {"preferred_element_type": widen(x).dtype})
+    return jax.lax.dot_general(x, kernel, axes, precision, widen(x).dtype)
 
 
 @functools.cache

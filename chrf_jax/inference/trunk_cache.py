@@ -35,6 +35,7 @@ class TrunkCache:
         trunk = Trunk(method.backbone, stop=method.trunk_stages)
         own = {kind: parts["trunk"] for kind, parts in variables.items() if "trunk" in parts}
         self._variables, self._preparation = jax.device_get(own), preparation
+        self._backbone = method.backbone
 
         def compute(variables: Variables, images: jax.Array) -> jax.Array:
             images = method.backbone.normalize(images).astype(method.dtype)
@@ -58,9 +59,13 @@ class TrunkCache:
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
         return np.fromfile(self._folder / record.digest, STORED, self._count).reshape(self._shape)
 
+    def grid(self, record: Record) -> np.ndarray:
+        """[H, W, C]"""
+        return np.asarray(self._backbone.features(self.load(record)[None]).grid[0])  # type: ignore[arg-type]
+
     def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
         """Each host computes what it lacks, since a shuffle can hand it any photo."""
-        missing = list({r.digest: r for r in records if not self._holds(r)}.values())
+        missing = list({r.digest: r for r in records if not self.holds(r)}.values())
         if not missing:
             return
         self._announce(len(missing))
@@ -77,7 +82,7 @@ class TrunkCache:
                 if stop():
                     return
 
-    def _holds(self, record: Record) -> bool:
+    def holds(self, record: Record) -> bool:
         file = self._folder / record.digest
         if record.digest not in self._sound and file.exists():
             content = file.read_bytes()

@@ -1,0 +1,106 @@
+"""Finds photos of one moment, such as a burst or two crops, from a frozen trunk's patches.
+
+Two photos of one class have like patches too. So the patches are whitened, which plays down what
+many photos share, and distances are measured against the usual one within a class.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from chrf_jax.base.progress import image_bar
+from chrf_jax.data.dataset import Record
+
+SAMPLE_PHOTOS = 200
+SHRINKAGE = 0.3  # of the mean variance, added to each before whitening
+USUAL = 75  # the percentile of a class's distances that stands for photos of different moments
+CANDIDATE = 0.55  # of the usual distance between mean patches: nearer photos are compared in full
+SAME_MOMENT = 0.46  # of the usual distance between matched patches
+NEIGHBOURS = 3
+BLOCK = 256
+
+Grid = Callable[[Record], np.ndarray]  # a photo's features [H, W, C]
+
+
+def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
+    """For the digest of each photo that has near-duplicates, the least digest among them."""
+    photos = [record for _, record in sorted({r.digest: r for r in records}.items())]
+    if len(photos) < 2:
+        return {}
+    patches = _whitened(photos, grid)
+    means = np.empty((len(photos), patches(0).shape[1]), np.float32)
+    with image_bar("Looking for near-duplicates", len(photos)) as bar:
+        for number in range(len(photos)):
+            means[number] = patches(number).mean(0)
+            bar.update()
+    means = _unit(means - means.mean(0))
+
+    def distance(one: int, other: int) -> float:
+        """How unlike its best match a patch is, in the photo that lies within the other."""
+        cosines = patches(one) @ patches(other).T
+        return 1 - max(cosines.max(0).mean(), cosines.max(1).mean())
+
+    pairs = _classmates(photos)
+    near = CANDIDATE * np.percentile([1 - means[a] @ means[b] for a, b in pairs], USUAL)
+    same = SAME_MOMENT * np.percentile([distance(*pair) for pair in pairs], USUAL)
+    clusters, tried, growing = DisjointSet(range(len(photos))), set(), np.arange(len(photos))
+    while len(growing):  # a long burst needs more rounds than a photo has neighbours
+        roots, joined = np.array([clusters[n] for n in range(len(photos))]), []
+        for pair in _neighbours(means, growing, roots, near):
+            if pair not in tried and not clusters.connected(*pair):
+                tried.add(pair)
+                if distance(*pair) < same:
+                    clusters.merge(*pair)
+                    joined.append(pair[0])
+        growing = np.array(
+            [n for root in {clusters[n] for n in joined} for n in clusters.subset(root)]
+        )
+    found = (sorted(members) for members in clusters.subsets() if len(members) > 1)
+    return {photos[n].digest: photos[members[0]].digest for members in found for n in members}
+
+
+def _whitened(photos: Sequence[Record], grid: Grid) -> Callable[[int], np.ndarray]:
+    """Gives a photo's unit patches [positions, C] by its number."""
+
+    def raw(number: int) -> np.ndarray:
+        features = grid(photos[number])
+        return features.reshape(-1, features.shape[-1]).astype(np.float32)
+
+    sample = np.concatenate([raw(n) for n in _evenly(len(photos))])
+    mean = sample.mean(0)
+    sample -= mean
+    variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
+    matrix = axes / np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-12)
+    return lambda number: _unit((raw(number) - mean) @ matrix)
+
+
+def _classmates(photos: Sequence[Record]) -> list[tuple[int, int]]:
+    """Some pairs from one class or, if no class has two photos, from any."""
+    members = defaultdict(list)
+    for number, photo in enumerate(photos):  # whose order, by digest, is as good as random
+        members[photo.labels].append(number)
+    lists = [each for each in members.values() if len(each) > 1] or [list(range(len(photos)))]
+    pairs = [pair for each in lists for pair in zip(each, each[1:], strict=False)]
+    return [pairs[n] for n in _evenly(len(pairs))]
+
+
+def _neighbours(
+    means: np.ndarray, numbers: np.ndarray, roots: np.ndarray, near: float
+) -> Iterator[tuple[int, int]]:
+    """Pairs each of those photos with the nearest few in other clusters."""
+    for start in range(0, len(numbers), BLOCK):
+        block = numbers[start : start + BLOCK]
+        for one, distances in zip(block, 1 - means[block] @ means.T, strict=True):
+            close = np.flatnonzero((distances < near) & (roots != roots[one]))
+            for other in close[np.argsort(distances[close], kind="stable")[:NEIGHBOURS]]:
+                yield int(min(one, other)), int(max(one, other))
+
+
+def _evenly(count: int) -> range:
+    return range(0, count, -(-count // SAMPLE_PHOTOS))
+
+
+def _unit(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
