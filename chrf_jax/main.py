@@ -46,7 +46,7 @@ def make_parser() -> Parser:
     evaluate.add_argument("run", metavar="RUN")
     evaluate.add_argument("--data", help="other data, matched to the run's classes by name")
     evaluate.add_argument("--split", choices=["test", "val", "train"], default="test")
-    evaluate.add_argument("--output", help="a new folder for results.json and predictions.csv")
+    evaluate.add_argument("--output", help="a new folder for results.json and the tables")
 
     for shared in train, evaluate:
         hosts = shared.add_argument_group("several hosts")
@@ -57,8 +57,16 @@ def make_parser() -> Parser:
 
     predict = command("predict", "Name photos.")
     predict.add_argument("run", metavar="RUN")
-    predict.add_argument("photos", metavar="PHOTO_OR_FOLDER", nargs="+")
-    predict.add_argument("--format", choices=["table", "csv", "jsonl"], default="table")
+    predict.add_argument("photos", metavar="PHOTO_FOLDER_OR_TABLE", nargs="+")
+    predict.add_argument(
+        "--format",
+        choices=["table", "csv", "jsonl"],
+        help="default: as --output ends, or csv for a table of photos, or else table",
+    )
+    predict.add_argument("--output", metavar="FILE", help="write here; the same command resumes")
+    predict.add_argument("--only", metavar="NAMES", help="answer from these: A,B or a file of them")
+    predict.add_argument("--group_column", help="the table's column of sightings: one answer each")
+    predict.add_argument("--image_column", help="its column of photos, if that is not clear")
     predict.add_argument("--top_k", type=int, default=1, help="names to give at each level")
     predict.add_argument(
         "--decode",
@@ -73,6 +81,12 @@ def make_parser() -> Parser:
             type=float,
             metavar="P",
             help="answer only as deep as a name has this probability, such as 0.9",
+        )
+        shared.add_argument(
+            "--accuracy",
+            type=float,
+            metavar="A",
+            help="answer only as deep as makes this share of answers right, such as 0.95",
         )
 
     explain = command("explain", "Show where a run looks, and measure it.")

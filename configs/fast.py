@@ -4,6 +4,7 @@ from ml_collections import ConfigDict
 
 from chrf_jax.config import base, vary
 
+# The phases of the variants that take steps.
 FIT = {
     "batch_size": 32,
     "epochs": 16,
@@ -16,13 +17,16 @@ FIT = {
 # The validation photos have calibrated the model by now, and can teach it too.
 REFIT = FIT | {"with_validation": True, "epochs": 8, "min_steps": 250, "rate": 0.03}
 
-RF_COF = {"model.center_bank": False}
+STEPPED = {"train.fit": "steps"}
+RF_COF = STEPPED | {"model.center_bank": False}
 RF = RF_COF | {"model.fusion": "none"}
 VARIANTS = {
+    "best": {"model.backbone": "dinov2-base"},
+    "stepped": STEPPED,
     "probe": RF | {"model.rfm": False, "model.token_weight": 1.0},
     "rf": RF,
     "rf_cof": RF_COF,
-    "paper_regions": {"model.cluster_regions": False},
+    "paper_regions": STEPPED | {"model.cluster_regions": False},
 }
 
 
@@ -41,5 +45,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.token_weight = 0.4
     config.model.label_smoothing = 0.5
     config.model.decode = "tree"
+    config.train.fit = "auto"
     config.train.backbone_rate_factor = 0.001
     return vary(config, variant, VARIANTS)

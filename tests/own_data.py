@@ -37,7 +37,9 @@ def learnt_from(root, **data):
     """What a run on this data would remember of it, and the data."""
     dataset = for_training(root, **data)
     seen = {r.digest for split in ("train", "val") for r in dataset.splits.get(split, ())}
-    return Learnt(configured(root, **data), dataset.taxonomy, dataset.fingerprint(), seen), dataset
+    return Learnt(
+        configured(root, **data), dataset.taxonomy, dataset.fingerprint(), seen, {}
+    ), dataset
 
 
 def names(dataset, split=None):

@@ -29,6 +29,11 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.translate(INVISIBLE).split()))
 
 
+def plain(name: str) -> str:
+    """One spelling for a name, or a lineage with `/`, however it is typed."""
+    return "/".join(tidy(part.replace("_", " ")).casefold() for part in name.split("/"))
+
+
 def completed(paths: Iterable[Names], depth: int) -> dict[Names, Names]:
     """Takes each path that no other continues down to `depth`, by repeating its last name."""
     if depth > MAX_LEVELS:
@@ -148,7 +153,7 @@ class Taxonomy:
     def class_counts(self) -> list[int]:
         return [len(level) for level in self._classes]
 
-    @property
+    @functools.cached_property
     def ancestors(self) -> tuple[tuple[int, ...], ...]:
         """[level][finest class]: its class at that level."""
         return tuple(zip(*map(self.labels, self.paths), strict=True))

@@ -1,90 +1,121 @@
 """`chrf predict`"""
 
 import argparse
-import json
+import functools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from PIL import Image
 
-from chrf_jax.base import files, tables
+from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
-from chrf_jax.commands import runtime
-from chrf_jax.data import given, images
-from chrf_jax.inference import devices
-from chrf_jax.model import BATCH_SIZE, Model
+from chrf_jax.base.progress import image_bar
+from chrf_jax.commands import answer_formats, runtime
+from chrf_jax.commands.resumable import Resumable
+from chrf_jax.data import downloads, images, questions
+from chrf_jax.data.questions import Question
+from chrf_jax.model import Model
 from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
-Answer = dict[str, Any]
-UNCERTAIN = "uncertain"
+PHOTOS_AT_ONCE = 8
+OPTIONS = "top_k", "decode", "min_confidence", "accuracy"
 
 
 def run(flags: argparse.Namespace) -> int:
     """An unreadable photo is named and fails the command, but the others are still answered."""
-    taxonomy = Run.open(flags.run).taxonomy
-    paths = [path for named in flags.photos for path in given.paths(named)]
-    unreadable: list[str] = []
+    opened = Run.open(flags.run)
+    given = questions.read(flags.photos, flags.image_column, flags.group_column)
+    options = {key: getattr(flags, key) for key in OPTIONS}
+    options["only"] = None if flags.only is None else questions.names(flags.only, opened.taxonomy)
+    kind = flags.format or pathlib.PurePath(flags.output or "").suffix[1:].lower()
+    if kind not in answer_formats.FORMATS:
+        kind = "csv" if given.from_table or flags.output else "table"
     with runtime.computing():
         model = Model(flags.run)
-        options = {key: getattr(flags, key) for key in ("top_k", "decode", "min_confidence")}
         model.predict([], **options)  # a wrong option fails before any output
-        answers = _answers(model, paths, options, unreadable)
-        if flags.format == "jsonl":
-            lines: Iterable[str] = (json.dumps(answer) + "\n" for answer in answers)
-        elif flags.format == "csv":
-            lines = (tables.as_csv([row]) for row in _csv_rows(answers, model.levels))
-        else:
-            longest = [f"{max(names, key=len)} 100.0%" for names in taxonomy.names]
-            widest_row = [max(paths, key=len), *longest]
-            lines = tables.markdown_lines(_table_rows(answers, model.levels), [widest_row])
-        for line in lines:
-            print(line, end="", flush=True)
-    return int(bool(unreadable))
+        shown = answer_formats.FORMATS[kind](given, opened.taxonomy)
+        answer = functools.partial(_answers, model, options, given.group_column is not None)
+        if flags.output:
+            job = (
+                given,
+                options,
+                kind,
+                opened.provenance,
+                opened.settings.essentials(),
+                model._trained.step,
+            )
+            return _to_file(Resumable(flags.output, repr(job)), given.asked, answer, shown)
+        print(shown.header, end="")
+        failures = 0
+        for chunk in _chunks(given.asked):
+            answers, failed = answer(chunk)
+            print("".join(map(shown.lines, chunk, answers)), end="", flush=True)
+            failures += failed
+    return int(failures > 0)
+
+
+def _to_file(
+    output: Resumable,
+    asked: Sequence[Question],
+    answer: Callable[..., Any],
+    shown: answer_formats.Format,
+) -> int:
+    if output.done:
+        log.info("%s has %d of %d answers already.", output.file, output.done, len(asked))
+    if output.is_empty:
+        output.add(shown.header, 0, 0)
+    total, done = (sum(len(each.paths) for each in part) for part in (asked, asked[: output.done]))
+    with image_bar("Predicting", total, done) as bar:
+        for chunk in _chunks(asked[output.done :]):
+            answers, failed = answer(chunk)
+            output.add("".join(map(shown.lines, chunk, answers)), len(chunk), failed)
+            bar.update(sum(len(each.paths) for each in chunk))
+    log.info("Wrote %s. Unreadable photos: %d.", output.file, output.failures)
+    return int(output.failures > 0)
+
+
+def _chunks(asked: Sequence[Question]) -> Iterator[list[Question]]:
+    """Whole questions whose photos fill whole batches, or many batches."""
+    chunk, photos = [], 0
+    for question in asked:
+        chunk.append(question)
+        photos += len(question.paths)
+        if photos % PHOTOS_AT_ONCE == 0 or photos > 8 * PHOTOS_AT_ONCE:
+            yield chunk
+            chunk, photos = [], 0
+    if chunk:
+        yield chunk
 
 
 def _answers(
-    model: Model, paths: Sequence[str], options: dict[str, Any], unreadable: list[str]
-) -> Iterator[Answer]:
-    def decoded(chunk: Sequence[str], readable: list[str]) -> Iterator[Image.Image]:
-        for path in chunk:
-            try:
-                image = images.decode(files.absolute(path), model._decoding)
-            except UserError as error:
-                log.error("chrf: %s", error)
-                unreadable.append(path)
-            else:
-                readable.append(path)
-                yield image
+    model: Model, options: dict[str, Any], grouped: bool, chunk: Sequence[Question]
+) -> tuple[list[dict[str, Any] | None], int]:
+    """An answer for each question, None if it has no readable photo, and a count of failures."""
+    read: list[tuple[int, str]] = []
 
-    size = devices.round_up(BATCH_SIZE)
-    for start in range(0, len(paths), size):
-        readable: list[str] = []
-        answers = model.predict(decoded(paths[start : start + size], readable), **options)
-        yield from (answer | {"path": path} for answer, path in zip(answers, readable, strict=True))
+    def decoded() -> Iterator[Image.Image]:
+        for number, question in enumerate(chunk):
+            for path in question.paths:
+                try:
+                    if downloads.is_url(path):
+                        raise UserError(f"{path} is a web address. Download it first.")
+                    image = images.decode(files.absolute(path), model._decoding)
+                except UserError as error:
+                    log.error("chrf: %s", error)
+                else:
+                    read.append((number, path))
+                    yield image
 
-
-def _ranks(answer: Answer) -> Iterator[list[dict[str, Any] | None]]:
-    """Each level's first name, then each level's second; a small level runs out sooner."""
-    levels = answer["levels"].values()
-    for rank in range(max(1, *map(len, levels))):
-        yield [names[rank] if rank < len(names) else None for names in levels]
-
-
-def _csv_rows(answers: Iterable[Answer], levels: Sequence[str]) -> Iterator[list[object]]:
-    yield ["path", "rank", *(f"{level}{end}" for level in levels for end in ("", "_probability"))]
-    for answer in answers:
-        for rank, guesses in enumerate(_ranks(answer), 1):
-            pairs = [(g["name"], f"{g['probability']:.6f}") if g else ("", "") for g in guesses]
-            yield [answer["path"], rank, *(cell for pair in pairs for cell in pair)]
-
-
-def _table_rows(answers: Iterable[Answer], levels: Sequence[str]) -> Iterator[list[str]]:
-    yield ["photo", *levels]
-    for answer in answers:
-        for rank, guesses in enumerate(_ranks(answer)):
-            absent = "" if rank else UNCERTAIN
-            cells = [f"{g['name']} {g['probability']:.1%}" if g else absent for g in guesses]
-            yield ["" if rank else answer["path"], *cells]
+    # The groups are asked for only after the photos, when it is known which could be read.
+    found = model.predict(decoded(), groups=(number for number, _ in read), **options)
+    answers: list[dict[str, Any] | None] = [None] * len(chunk)
+    for entry in found:
+        number = entry.pop("group")
+        paths = [path for each, path in read if each == number]
+        del entry["paths"]
+        answers[number] = entry | {"path": paths[0]} | ({"paths": paths} if grouped else {})
+    return answers, sum(len(question.paths) for question in chunk) - len(read)

@@ -2,8 +2,7 @@
 
 import argparse
 
-from chrf_jax.commands import runtime, signals
-from chrf_jax.evaluation import results
+from chrf_jax.commands import runtime, showing, signals
 from chrf_jax.inference import devices
 from chrf_jax.runs.folder import RESULTS_FILE
 from chrf_jax.training import job
@@ -16,4 +15,4 @@ def run(flags: argparse.Namespace) -> None:
     with runtime.computing():
         finished = job.train(request, flags.workdir, signals.stop_requests())
     if finished and devices.is_first_host():
-        print(results.render(finished.read_json(RESULTS_FILE)), end="")
+        print(showing.render(finished.read_json(RESULTS_FILE)), end="")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
@@ -56,24 +55,6 @@ class Dataset:
         }
         return Dataset(taxonomy, splits, self.origin)
 
-    def holding_out(self, split: str, share: float, at_least: int = 0) -> "Dataset":
-        """Makes `split` from that share of each class's training photos, leaving at least one.
-
-        The choice follows from the ids alone, so runs with different seeds share it. Photos known
-        only to a coarser level stay, since they cannot score the finest.
-        """
-        by_class = defaultdict(list)
-        for record in self.splits["train"]:
-            if record.labels[-1] >= 0:
-                by_class[record.labels].append(record.id)
-        held = set()
-        for ids in by_class.values():
-            ids.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
-            held.update(ids[: min(max(round(share * len(ids)), at_least), len(ids) - 1)])
-        train = [record for record in self.splits["train"] if record.id not in held]
-        moved = [record for record in self.splits["train"] if record.id in held]
-        return self.with_splits(train=train, **{split: moved})
-
     def fingerprint(self) -> str:
         """Covers the names, and each record's split, id, labels and bytes, but not its group."""
         digest = hashlib.sha256(self.taxonomy.as_csv().encode())
@@ -90,3 +71,4 @@ class Learnt(NamedTuple):
     taxonomy: Taxonomy
     fingerprint: str
     digests: set[str]  # of the training and validation photos
+    clusters: Mapping[str, str]  # of near-duplicates, by digest

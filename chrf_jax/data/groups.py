@@ -36,10 +36,10 @@ def without(dataset: Dataset) -> Dataset:
 
 
 def holding_out(dataset: Dataset, split: str, share: float, at_least: int = 0) -> Dataset:
-    """Makes `split` from whole groups: about that share of each class, leaving it at least a photo.
+    """Makes `split` from whole groups: about that share of each class, and never all of one.
 
-    The choice follows from the names alone, so runs with different seeds share it. Photos known only
-    to a coarser level stay, unless their group goes, since they cannot score the finest.
+    The choice follows from the names alone, so runs with different seeds share it. Photos known
+    only to a coarser level stay, unless their group goes, since they cannot score the finest.
     """
     train, counts = dataset.splits["train"], defaultdict[str, Counter[int]](Counter)
     for record in train:
@@ -47,7 +47,7 @@ def holding_out(dataset: Dataset, split: str, share: float, at_least: int = 0) -
             counts[key(record)][record.labels[-1]] += 1
     left = Counter(record.labels[-1] for record in train)
     wanted = {label: min(max(round(share * n), at_least), n - 1) for label, n in left.items()}
-    held, taken = set(), Counter[int]()
+    held, taken = set[str](), Counter[int]()
 
     def nearer(group: Counter[int]) -> bool:
         now, then = (
@@ -56,7 +56,7 @@ def holding_out(dataset: Dataset, split: str, share: float, at_least: int = 0) -
         return then < now
 
     def first(group: Counter[int]) -> bool:
-        return 2 * sum(wanted[label] > 0 == taken[label] for label in group) > len(group)
+        return 2 * sum(wanted[label] > 0 and not taken[label] for label in group) > len(group)
 
     def only(group: Counter[int]) -> bool:
         return not held and any(wanted[label] for label in group)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from chrf_jax.base.errors import some
 from chrf_jax.base.taxonomy import Names, Taxonomy
+from chrf_jax.data import groups
 from chrf_jax.data.dataset import Dataset
 from chrf_jax.data.matching import agree, shown
 
@@ -56,6 +57,39 @@ def on_photos(dataset: Dataset) -> None:
                 len(copies),
                 some(copies, 3),
             )
+
+
+def on_groups(found: Dataset, dataset: Dataset, clusters: Mapping[str, str] | None) -> None:
+    """found: before it was split. clusters: None if near-duplicates were not looked for."""
+    photos = list(found.records())
+    we_split = not found.splits.get("test") and not found.splits.get("val")
+    if given := {record.group for record in photos} - {""}:
+        log.info(
+            "The photos come in %d groups, which a split that we make keeps whole.", len(given)
+        )
+    elif clusters is None and we_split:
+        log.warning(
+            "This recipe does not look for near-duplicates, and a burst on both sides of the split "
+            "would flatter it.\nName any sightings in --config.data.group_column."
+        )
+    if clusters is not None:
+        log.info(
+            "Near-duplicates: %d photos in %d clusters. Each cluster stays on one side of a split "
+            "that we make, and counts once in the intervals.",
+            sum(record.digest in clusters for record in photos),
+            len(set(clusters.values())),
+        )
+    test = dataset.splits.get("test", [])
+    learnt = [*dataset.splits["train"], *dataset.splits.get("val", ())]
+    if crossing := [
+        r.id for r, near in zip(test, groups.near_to(test, learnt), strict=True) if near
+    ]:
+        log.warning(
+            "Test photos with a near-duplicate, or their group, among the training photos (%d): %s."
+            "\nThe results also give the accuracy without them.",
+            len(crossing),
+            some(crossing, 3),
+        )
 
 
 def on_moves(moves: Mapping[Names, Names]) -> None:

@@ -1,12 +1,13 @@
 """The splits that a run trains, validates and reports on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError, some
-from chrf_jax.data import matching, remarks, sources
-from chrf_jax.data.dataset import Dataset, Learnt
+from chrf_jax.base.taxonomy import Names
+from chrf_jax.data import groups, matching, remarks, sources
+from chrf_jax.data.dataset import Dataset, Learnt, Record
 from chrf_jax.data.options import Options
 from chrf_jax.settings.data import DataSettings
 
@@ -17,16 +18,34 @@ CURES = {
     "val": "Raise --config.data.validation_share.",
     "test": "Set --config.data.test_share above 0, and give some classes two photos or more.",
 }
+GROUPS_CURE = (
+    "No group can be held out without taking all of a class.\nAdd photos from other groups, choose "
+    "smaller ones with --config.data.group_column, or give the splits yourself."
+)
 
 
-def for_training(data: DataSettings, needed: Sequence[str] = ("train", "test")) -> Dataset:
-    """`val` is absent or empty where none is asked for, or none can be spared."""
+def found_for_training(data: DataSettings) -> Dataset:
+    """With only the splits and groups that it brings."""
     found = sources.open_dataset(data.name, data.root, data.taxonomy, Options.of(data))
     _check_groups(found, data)
-    dataset = _split(found, data)
+    return found
+
+
+def for_training(
+    data: DataSettings,
+    needed: Sequence[str] = ("train", "test"),
+    found: Dataset | None = None,
+    clusters: Mapping[str, str] | None = None,
+) -> Dataset:
+    """`val` is absent or empty where none is asked for, or none can be spared."""
+    found = found or found_for_training(data)
+    dataset = made(found, data, clusters or {})
     for split in needed:
         if not dataset.splits.get(split):
-            raise UserError(f"The data has no photos in its {split} split. {CURES[split]}")
+            cure = CURES[split]
+            if made(groups.without(found), data, {}).splits.get(split):
+                cure = GROUPS_CURE
+            raise UserError(f"The data has no photos in its {split} split. {cure}")
     if len(dataset.taxonomy.paths) < 2:
         raise UserError(
             f"The data has one class, {matching.shown(dataset.taxonomy.paths)}, and needs two.\n"
@@ -82,16 +101,16 @@ def matched(trained: Learnt, found: Dataset) -> Dataset:
     moves = matching.match(found, trained.taxonomy)
     if unknown := found.paths() - moves.keys():
         log.warning(
-            "Leaving out the photos of %d classes that the run does not know: %s.",
+            "The accuracy leaves out the photos of %d classes that the run does not know: %s.",
             len(unknown),
             matching.shown(unknown),
         )
     known = found.relabelled(trained.taxonomy, moves)
-    dataset = _split(known, trained.settings)
+    dataset = made(known, trained.settings, trained.clusters)
     if dataset.fingerprint() == trained.fingerprint:
         return dataset
     remarks.on_moves(moves)
-    seen = trained.digests
+    seen, known = trained.digests, groups.joined(known, trained.clusters)
     if _is_unsplit(found):
         old = [record for record in known.records() if record.digest in seen]
         new = [record for record in known.records() if record.digest not in seen]
@@ -106,12 +125,48 @@ def matched(trained: Learnt, found: Dataset) -> Dataset:
     return dataset.with_splits(**known.splits) if known.splits.get("val") else dataset
 
 
+def strangers(trained: Learnt, found: Dataset, split: str) -> tuple[list[Record], list[str]]:
+    """A split's photos of classes that the run lacks, and those classes' names.
+
+    Their labels go as far down as the run has their ancestors.
+    """
+    tree = trained.taxonomy
+    unknown = found.paths() - matching.match(found, tree).keys()
+    uses = matching.by_name(path for level in tree.lineages[:-1] for path in level)
+
+    def labels(path: Names) -> tuple[int, ...]:
+        for end in range(len(path) - 1, 0, -1):
+            if fitting := [
+                there for there in uses[path[end - 1]] if matching.agree(there, path[:end])
+            ]:
+                return tree.labels(min(fitting, key=len))
+        return tree.labels(())
+
+    theirs = {found.taxonomy.labels(path): (labels(path), path) for path in unknown}
+    records = found.splits.get(split, [])
+    if split == "test" and not records:
+        records = found.splits.get("val") or found.splits["train"]
+    records = [record for record in records if record.labels in theirs]
+    names = sorted({"/".join(matching.short(theirs[record.labels][1])) for record in records})
+    return [record._replace(labels=theirs[record.labels][0]) for record in records], names
+
+
+def made(found: Dataset, data: DataSettings, clusters: Mapping[str, str]) -> Dataset:
+    """Adds the groups, and the splits that the data does not bring."""
+    if not data.keep_groups:
+        return _split(groups.without(found), data)
+    dataset = _split(groups.joined(found, clusters), data)
+    if _is_unsplit(found) and data.test_share and not dataset.splits.get("test"):
+        # Each class is one cluster. A test that says so is better than none.
+        return groups.joined(_split(found, data), clusters)
+    return dataset
+
+
 def _is_unsplit(dataset: Dataset) -> bool:
     return not dataset.splits.get("test") and not dataset.splits.get("val")
 
 
 def _split(dataset: Dataset, data: DataSettings) -> Dataset:
-    """Adds the splits that the data does not bring."""
     if val := dataset.splits.get("val"):
         if dataset.splits.get("test"):
             return dataset
@@ -119,8 +174,12 @@ def _split(dataset: Dataset, data: DataSettings) -> Dataset:
     if not dataset.splits.get("train"):
         return dataset
     if data.test_share and _is_unsplit(dataset):
-        dataset = dataset.holding_out("test", data.test_share, at_least=1)
-    return dataset.holding_out("val", data.validation_share) if data.validation_share else dataset
+        dataset = groups.holding_out(dataset, "test", data.test_share, at_least=1)
+    return (
+        groups.holding_out(dataset, "val", data.validation_share)
+        if data.validation_share
+        else dataset
+    )
 
 
 def _say_how_split(found: Dataset, dataset: Dataset, data: DataSettings) -> None:

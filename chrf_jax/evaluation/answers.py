@@ -2,13 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from chrf_jax.data import groups
 from chrf_jax.data.dataset import Record
-from chrf_jax.evaluation import decoding
+from chrf_jax.evaluation import answering, decoding
+from chrf_jax.evaluation.calibration import Calibration
 from chrf_jax.evaluation.decoding import Ranking
+from chrf_jax.evaluation.novelty import Novelty
 from chrf_jax.methods.method import Prediction
 
 TOP_K = 5
@@ -17,10 +21,12 @@ TOP_K = 5
 @dataclasses.dataclass(frozen=True)
 class Answers:
     ids: list[str]
+    groups: np.ndarray  # [images]: equal for those that are not independent
     labels: np.ndarray  # [images, levels]
     outputs: dict[str, list[Ranking]]  # each of the method's, and `tree`
     main_output: str
     statistics: dict[str, np.ndarray]  # [images] each
+    novelty: np.ndarray | None = None  # [images, levels + 1]
     calibration_photos: int = 0
 
     @property
@@ -28,19 +34,38 @@ class Answers:
         return self.outputs[self.main_output]
 
 
-def collect(
-    batches: Iterable[Prediction],
-    records: Sequence[Record],
-    ancestors: Sequence[Sequence[int]],
-    main_output: str,
-    calibration_photos: int,
-) -> Answers:
-    """Keeps the best few classes of each prediction."""
-    kept = []
-    for log_probs, paths, _, statistics in batches:
-        outputs = {name: decoding.independent(output, TOP_K) for name, output in log_probs.items()}
-        outputs["tree"] = decoding.along_tree(paths, ancestors, TOP_K)
-        kept.append((outputs, statistics))
-    outputs, statistics = jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
-    ids, labels = [r.id for r in records], np.array([r.labels for r in records])
-    return Answers(ids, labels, outputs, main_output, statistics, calibration_photos)
+class Judge(NamedTuple):
+    """Turns a method's predictions into answers, by what held-out photos have shown of it."""
+
+    ancestors: answering.Ancestors
+    method_output: str  # the method's main one
+    main_output: str  # that, or `tree`
+    calibration: Calibration | None = None
+    novelty: Novelty | None = None
+
+    def judged(self, prediction: Prediction) -> tuple[Prediction, np.ndarray | None]:
+        """The calibrated prediction, and its novelty."""
+        raw = prediction.log_probs[self.method_output]
+        shares = self.novelty.shares(raw) if self.novelty else None
+        if self.calibration:
+            prediction = self.calibration.apply(prediction, self.method_output)
+        return prediction, shares
+
+    def answers(self, batches: Iterable[Prediction], records: Sequence[Record]) -> Answers:
+        """Keeps the best few classes of each prediction."""
+        kept = []
+        for (log_probs, paths, _, statistics), shares in map(self.judged, batches):
+            outputs = {name: decoding.independent(each, TOP_K) for name, each in log_probs.items()}
+            outputs["tree"] = decoding.along_tree(paths, self.ancestors, TOP_K)
+            kept.append((outputs, statistics, shares))
+        outputs, statistics, shares = jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+        return Answers(
+            [record.id for record in records],
+            np.array(list(map(groups.key, records))),
+            np.array([record.labels for record in records]),
+            outputs,
+            self.main_output,
+            statistics,
+            shares,
+            self.calibration.photos if self.calibration else 0,
+        )

@@ -1,4 +1,8 @@
-"""Temperatures (Guo et al. 2017) that make probabilities mean what they say."""
+"""Temperatures (Guo et al. 2017) that make probabilities mean what they say.
+
+Even a clear lead is wrong now and then, when two classes look alike or a label is wrong. No
+temperature allows for that, so the best path's lead g may also be damped, to c·log(1 + g/c).
+"""
 
 import dataclasses
 import functools
@@ -18,6 +22,8 @@ LOWEST = -1e4  # a log-probability that stands for none at any temperature
 BINS, FINEST_GAP = 2048, 0.02  # for gaps below the best class: 0.6% apart, and evenly near 0
 BIN_WIDTH = float(np.log1p(-LOWEST / FINEST_GAP)) / (BINS - 2)
 PHOTOS_AT_ONCE = 32
+DAMPINGS = None, 22.0, 16.0, 11.0, 8.0, 5.6, 4.0, 2.8, 2.0  # c
+DAMPING_COST = 2.0  # the gain in log-likelihood that shows that it is needed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,14 +31,20 @@ class Calibration:
     photos: int
     tree: float  # divides the log-probabilities of paths
     levels: tuple[float, ...]  # and those of each level by itself
+    damping: float | None = None
+    groups: int = 0  # how many of the photos are independent
+    thresholds: tuple[float | None, ...] = ()  # for each of `answering.ACCURACIES`
 
     def apply(self, prediction: Prediction, output: str) -> Prediction:
         """Changes how sure an answer is, but not which it is."""
         pairs = zip(prediction.log_probs[output], self.levels, strict=True)
         levels = [log_softmax(level / temperature, 1) for level, temperature in pairs]
+        paths = np.fmax(prediction.paths, LOWEST) / self.tree
+        if self.damping:
+            second = np.partition(paths, -2, 1)[:, -2:-1]
+            paths = np.minimum(paths, second) + _damped(np.maximum(paths - second, 0), self.damping)
         return prediction._replace(
-            log_probs=prediction.log_probs | {output: levels},
-            paths=log_softmax(prediction.paths / self.tree, 1),
+            log_probs=prediction.log_probs | {output: levels}, paths=log_softmax(paths, 1)
         )
 
 
@@ -46,17 +58,25 @@ def fit(
     lineages = np.array(ancestors)
     # Platt's prior keeps a model that made no mistake here from becoming certain of everything.
     doubt = 1 / (len(labels) + 2)
-    losses, done = np.zeros((1 + len(lineages), len(TEMPERATURES))), 0
+    of_tree, of_levels = (np.zeros((n, len(TEMPERATURES))) for n in (len(DAMPINGS), len(lineages)))
+    done = 0
     for paths, *by_level in _parts(predictions, main_output):
         truth = labels[done : done + len(paths), :, None]
         done += len(truth)
-        losses[0] += _losses(paths, ((truth < 0) | (truth == lineages)).all(1), doubt)
+        of_tree += _losses(paths, ((truth < 0) | (truth == lineages)).all(1), doubt, DAMPINGS)
         for index, level in enumerate(by_level):
             right = truth[:, index] == np.arange(level.shape[1])
-            losses[1 + index] += _losses(level[right.any(1)], right[right.any(1)], doubt)
+            of_levels[index] += _losses(level[right.any(1)], right[right.any(1)], doubt, [None])[0]
+    costs = [DAMPING_COST if damping else 0 for damping in DAMPINGS]
+    chosen = int((of_tree.min(1) + costs).argmin())
+    losses = np.vstack([of_tree[chosen], of_levels])
     # A level with one class, or with no label, has nothing to choose by.
     tree, *levels = np.where(np.ptp(losses, 1) > 0, TEMPERATURES[losses.argmin(1)], 1).tolist()
-    return Calibration(len(labels), tree, tuple(levels))
+    return Calibration(len(labels), tree, tuple(levels), DAMPINGS[chosen])
+
+
+def _damped(lead: np.ndarray, damping: float | None) -> np.ndarray:
+    return damping * np.log1p(lead / damping) if damping else lead
 
 
 def _parts(predictions: Iterable[Prediction], output: str) -> Iterator[list[np.ndarray]]:
@@ -68,19 +88,33 @@ def _parts(predictions: Iterable[Prediction], output: str) -> Iterator[list[np.n
             yield [np.fmax(part.astype(np.float32), LOWEST) for part in parts]
 
 
-def _losses(log_probs: np.ndarray, right: np.ndarray, doubt: float) -> np.ndarray:
-    """The summed loss at each temperature. Both arrays are [batch, classes]."""
-    gaps = log_probs.max(1, keepdims=True) - log_probs
+def _losses(
+    log_probs: np.ndarray, right: np.ndarray, doubt: float, dampings: Sequence[float | None]
+) -> np.ndarray:
+    """The summed loss [dampings, temperatures]. Both arrays are [batch, classes]."""
+    photos, classes = np.arange(len(right)), right.shape[1]
+    if classes == 1 or not len(photos):
+        return np.zeros((len(dampings), len(TEMPERATURES)))
+    best, second = log_probs.argmax(1), np.partition(log_probs, -2, 1)[:, -2:-1]
+    gaps = second - log_probs  # all is measured from the second best
+    lead, gaps[photos, best] = -gaps[photos, best][:, None] / TEMPERATURES, np.inf
     right_gaps = np.where(right, gaps, np.inf)
     least = right_gaps.min(1, keepdims=True)
-    several = right.sum(1) > 1  # a photo known only to a coarser level
-    shared = _log_sums(right_gaps[several] - least[several])
-    gap = (1 - doubt) * least.sum(dtype=float) + doubt * gaps.mean(1, dtype=float).sum()
-    return _log_sums(gaps) - (1 - doubt) * shared + gap / TEMPERATURES
+    right_others = -least / TEMPERATURES
+    several = np.isfinite(right_gaps).sum(1) > 1  # a photo known only to a coarser level
+    right_others[several] += _log_sums(right_gaps[several] - least[several])
+    others = _log_sums(gaps)
+    sums = gaps.sum(1, float, keepdims=True, where=np.isfinite(gaps)) / TEMPERATURES
+    losses = []
+    for damped in (_damped(lead, damping) for damping in dampings):
+        truth = np.logaddexp(np.where(right[photos, best, None], damped, -np.inf), right_others)
+        mean = (damped - sums) / classes
+        losses.append((np.logaddexp(damped, others) - (1 - doubt) * truth - doubt * mean).sum(0))
+    return np.array(losses)
 
 
 def _log_sums(gaps: np.ndarray) -> np.ndarray:
-    """At each temperature T, the sum over the batch of log Σ exp(−gap / T).
+    """[batch, temperatures]: log Σ exp(−gap / T).
 
     A gap is shared between its two nearest bins, so the exponentials come from one small table.
     """
@@ -92,7 +126,7 @@ def _log_sums(gaps: np.ndarray) -> np.ndarray:
     upper = np.bincount(bins, (places - below).ravel(), BINS * len(gaps))
     counts = np.bincount(bins, minlength=len(upper)) - upper + np.roll(upper, 1)
     # Few bins are used, and a dense product would start threads that crawl on a busy machine.
-    return np.log(sparse.csr_array(counts.reshape(-1, BINS)) @ _exponentials()).sum(0)
+    return np.log(sparse.csr_array(counts.reshape(-1, BINS)) @ _exponentials())
 
 
 @functools.cache
@@ -111,7 +145,7 @@ def warn_if_unfounded(photos: int) -> None:
         )
     elif photos < ENOUGH_PHOTOS:
         log.warning(
-            "Only %d validation photos calibrate the run, too few to trust its probabilities. "
+            "Only %d held-out photos calibrate the run, too few to trust its probabilities. "
             "%d are enough.",
             photos,
             ENOUGH_PHOTOS,

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chrf_jax.base.errors import UserError
-
 
 class Ranking(NamedTuple):
     """One level's best classes, the answer first."""
@@ -35,17 +33,6 @@ def along_tree(paths: ArrayLike, ancestors: Sequence[Sequence[int]], k: int) -> 
         order[images, level[best]] = np.inf
         rankings.append(_ranked(order, sums, k))
     return rankings
-
-
-def sure_depths(rankings: Sequence[Ranking], min_confidence: float) -> np.ndarray:
-    """[batch]: how many levels, from the coarsest on, have an answer that is this probable."""
-    sure = np.stack([ranking.probabilities[:, 0] >= min_confidence for ranking in rankings], 1)
-    return sure.cumprod(1).sum(1)
-
-
-def check_confidence(min_confidence: float | None) -> None:
-    if min_confidence is not None and not 0 <= min_confidence <= 1:
-        raise UserError(f"min_confidence is {min_confidence}, but must be from 0 to 1, like 0.9.")
 
 
 def _ranked(order: np.ndarray, probabilities: np.ndarray, k: int) -> Ranking:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.evaluation.decoding import Ranking, sure_depths
+from chrf_jax.evaluation.decoding import Ranking
 
 Z95 = 1.959964
 
@@ -28,7 +28,7 @@ def accuracy(rankings: Sequence[Ranking], labels: np.ndarray, taxonomy: Taxonomy
 
     def top(k: int) -> dict[str, float]:
         return {
-            level: _percent((ranking.classes[:, :k] == label[:, None]).any(1)[label >= 0])
+            level: percent((ranking.classes[:, :k] == label[:, None]).any(1)[label >= 0])
             for level, ranking, label in zip(taxonomy.levels, rankings, labels.T, strict=True)
             if (label >= 0).any()
         }
@@ -38,35 +38,14 @@ def accuracy(rankings: Sequence[Ranking], labels: np.ndarray, taxonomy: Taxonomy
     return {"top1": top1, "top5": top(5), "wap": wap}
 
 
-def sure_answers(
-    rankings: Sequence[Ranking], labels: np.ndarray, taxonomy: Taxonomy, min_confidence: float
-) -> dict[str, Any]:
-    """Measures answers that go as deep as they are sure, by the level at which they end."""
-    depths = sure_depths(rankings, min_confidence)
-    ends = np.arange(len(depths)), depths - 1
-    answers, truths = best_classes(rankings)[ends], labels[ends]
-    probabilities = np.stack([ranking.probabilities[:, 0] for ranking in rankings], 1)[ends]
-
-    def measures(chosen: np.ndarray) -> dict[str, float | None]:
-        known = chosen & (truths >= 0)
-        return {
-            "share": _percent(chosen),
-            "right": _percent((answers == truths)[known]) if known.any() else None,
-            "probability": 100 * float(probabilities[known].mean()) if known.any() else None,
-        }
-
-    by_level = {name: measures(depths == depth) for depth, name in enumerate(taxonomy.levels, 1)}
-    return {"min_confidence": min_confidence, **measures(depths > 0), "levels": by_level}
-
-
 def tree_measures(best: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy) -> dict[str, Any]:
     """best, labels: [images, levels]."""
     implied = np.array(taxonomy.ancestors).T[best[:, -1]]  # the path to each finest answer
     # How many levels up the answer and the truth have their nearest common ancestor.
     heights = (implied != labels)[labels[:, -1] >= 0].sum(1)
     return {
-        "all_levels_right": _percent(((best == labels) | (labels < 0)).all(1)),
-        "contradictions": _percent((best != implied).any(1)),
+        "all_levels_right": percent(((best == labels) | (labels < 0)).all(1)),
+        "contradictions": percent((best != implied).any(1)),
         "mistake_height": float(heights[heights > 0].mean()) if heights.any() else None,
     }
 
@@ -158,5 +137,5 @@ def _effective_count(scores: np.ndarray, groups: np.ndarray | None) -> float:
     return count / float(np.clip(design_effect * few_groups, 1, mean_size))
 
 
-def _percent(hits: np.ndarray) -> float:
+def percent(hits: np.ndarray) -> float:
     return 100 * int(hits.sum()) / max(len(hits), 1)

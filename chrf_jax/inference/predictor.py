@@ -10,9 +10,8 @@ from jax.sharding import Mesh
 
 from chrf_jax.base.progress import image_bar
 from chrf_jax.data.dataset import Record
-from chrf_jax.data.pipeline import Loader, Pipeline, preparation
-from chrf_jax.evaluation import calibration
-from chrf_jax.evaluation.answers import Answers, collect
+from chrf_jax.data.pipeline import Pipeline, preparation
+from chrf_jax.evaluation.answers import Answers, Judge
 from chrf_jax.inference import devices
 from chrf_jax.inference.step import make_predict_step
 from chrf_jax.inference.trunk_cache import TrunkCache
@@ -23,14 +22,12 @@ Callback = Callable[[], None]
 
 
 class Predictor:
-    def __init__(
-        self, settings: Settings, method: Method, mesh: Mesh, fitted: calibration.Calibration | None
-    ) -> None:
+    def __init__(self, settings: Settings, method: Method, mesh: Mesh) -> None:
         self.method, self.mesh, self.threads = method, mesh, settings.images.threads
         self.preparation = preparation(settings.images, train=False)
         self.batch_size = devices.round_up(settings.phases[-1].batch_size)
-        self.calibration = fitted
-        self._main_output = "tree" if settings.model.decode == "tree" else method.main_output
+        main_output = "tree" if settings.model.decode == "tree" else method.main_output
+        self.judge = Judge(method.ancestors, method.main_output, main_output)
         self._caches_trunk = settings.train.caches_trunk
         self._cache: TrunkCache | None = None
         self._from_images = make_predict_step(method, mesh)
@@ -41,7 +38,7 @@ class Predictor:
         variables: Variables,
         records: Sequence[Record],
         stop: Callable[[], bool] = lambda: False,
-    ) -> Loader | None:
+    ) -> TrunkCache | None:
         """The cache, filled for these records, if the recipe has one."""
         if not self._caches_trunk or not all(record.digest for record in records):
             return None
@@ -50,35 +47,17 @@ class Predictor:
         return self._cache
 
     def predict(self, variables: Variables, images: np.ndarray) -> Prediction:
-        """images: this host's share of a batch. The result is in NumPy arrays."""
-        prediction = self._from_images(variables, devices.shard(images, self.mesh))
-        return self._calibrated(jax.device_get(prediction))
+        """images: this host's share of a batch. The result is in NumPy arrays, and not judged."""
+        return jax.device_get(self._from_images(variables, devices.shard(images, self.mesh)))
 
     def answer(
         self, variables: Variables, records: Sequence[Record], after_batch: Callback = lambda: None
     ) -> Answers:
-        photos = self.calibration.photos if self.calibration else 0
-        with contextlib.closing(self._predictions(variables, records, after_batch)) as predictions:
-            calibrated = map(self._calibrated, predictions)
-            return collect(calibrated, records, self.method.ancestors, self._main_output, photos)
+        with contextlib.closing(self.predictions(variables, records, after_batch)) as predictions:
+            return self.judge.answers(predictions, records)
 
-    def calibrate(
-        self, variables: Variables, records: Sequence[Record], after_batch: Callback
-    ) -> calibration.Calibration:
-        labels = np.array([record.labels for record in records])
-        with contextlib.closing(self._predictions(variables, records, after_batch)) as predictions:
-            self.calibration = calibration.fit(
-                predictions, labels, self.method.ancestors, self.method.main_output
-            )
-        return self.calibration
-
-    def _calibrated(self, prediction: Prediction) -> Prediction:
-        if not self.calibration:
-            return prediction
-        return self.calibration.apply(prediction, self.method.main_output)
-
-    def _predictions(
-        self, variables: Variables, records: Sequence[Record], after_batch: Callback
+    def predictions(
+        self, variables: Variables, records: Sequence[Record], after_batch: Callback = lambda: None
     ) -> Generator[Prediction, None, None]:
         """Every record exactly once. Each host reads its share, and learns all the answers."""
         cache = self.trunk_cache(variables, records)

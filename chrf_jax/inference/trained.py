@@ -18,6 +18,11 @@ from chrf_jax.runs import folder
 from chrf_jax.runs.folder import WEIGHTS_FILE, Run
 from chrf_jax.settings.run import Settings
 
+EXPORTED_IF_THERE = (
+    *(folder.CALIBRATION_FILE, folder.NOVELTY_FILE, folder.DUPLICATES_FILE),
+    *(folder.RESULTS_FILE, folder.CLASSES_FILE, folder.METRICS_FILE),
+)
+
 
 class Trained(NamedTuple):
     predictor: Predictor
@@ -39,14 +44,16 @@ def restore(run: Run) -> Trained:
         variables = checkpoints.restore(
             run.folder, step, "variables", shapes(method), replicated(mesh)
         )
-    return Trained(Predictor(settings, method, mesh, run.calibration), variables, step)
+    predictor = Predictor(settings, method, mesh)
+    predictor.judge = predictor.judge._replace(calibration=run.calibration, novelty=run.novelty)
+    return Trained(predictor, variables, step)
 
 
 def export(run: Run, trained: Trained, output: epath.Path) -> None:
     weights = jax.device_get(_exported(trained.variables, trained.predictor.method))
     contents = {WEIGHTS_FILE: safetensors.numpy.save(weights)}
     needed = folder.TAXONOMY_FILE, folder.SEEN_FILE, *(f"{k}.py" for k in run.settings.own_code())
-    optional = filter(run.has, (folder.CALIBRATION_FILE, folder.RESULTS_FILE, folder.METRICS_FILE))
+    optional = filter(run.has, EXPORTED_IF_THERE)
     contents |= {name: run.read(name) for name in (*needed, *optional)}
     output.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():

@@ -16,6 +16,7 @@ from chrf_jax.base.errors import UserError
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.data.dataset import Learnt
 from chrf_jax.evaluation.calibration import Calibration
+from chrf_jax.evaluation.novelty import Novelty
 from chrf_jax.runs import formats
 from chrf_jax.settings.run import Settings
 
@@ -25,13 +26,16 @@ CONFIG_FILE = "config.json"
 TAXONOMY_FILE = "taxonomy.csv"
 SEEN_FILE = "seen_photos.txt"
 CALIBRATION_FILE = "calibration.json"
+NOVELTY_FILE = "novelty.json"
+DUPLICATES_FILE = "near_duplicates.txt"
+CLASSES_FILE = "classes.csv"
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
 METRICS_FILE = "metrics.jsonl"
 WEIGHTS_FILE = "model.safetensors"
 CONTENTS = (
     *(TAXONOMY_FILE, "checkpoints", METRICS_FILE, RESULTS_FILE, PREDICTIONS_FILE),
-    *(CALIBRATION_FILE, SEEN_FILE),
+    *(CALIBRATION_FILE, SEEN_FILE, NOVELTY_FILE, DUPLICATES_FILE, CLASSES_FILE),
 )
 
 
@@ -105,8 +109,28 @@ class Run:
 
     @property
     def calibration(self) -> Calibration | None:
-        fitted = self.has(CALIBRATION_FILE) or CALIBRATION_FILE in self.records["checksums"]
+        fitted = self._wrote(CALIBRATION_FILE)
         return Calibration(**_with_tuples(self.read_json(CALIBRATION_FILE))) if fitted else None
+
+    @property
+    def novelty(self) -> Novelty | None:
+        return Novelty(**self.read_json(NOVELTY_FILE)) if self._wrote(NOVELTY_FILE) else None
+
+    @property
+    def clusters(self) -> dict[str, str] | None:
+        """Of near-duplicates, by digest. None if they were not looked for."""
+        if not self._wrote(DUPLICATES_FILE):
+            return None
+        lines = [line.split() for line in self.read(DUPLICATES_FILE).decode().splitlines()]
+        return {digest: line[0] for line in lines for digest in line}
+
+    @property
+    def training_photos(self) -> list[list[int]] | None:
+        """[level][class]. Version 1 does not tell."""
+        return self.provenance.get("training_photos")
+
+    def _wrote(self, name: str) -> bool:
+        return self.has(name) or name in self.records["checksums"]
 
     @functools.cached_property
     def taxonomy(self) -> Taxonomy:
@@ -120,7 +144,8 @@ class Run:
     @property
     def learnt(self) -> Learnt:
         fingerprint = self.provenance["data_fingerprint"]
-        return Learnt(self.settings.data, self.taxonomy, fingerprint, self.seen_digests)
+        photos = self.seen_digests, self.clusters or {}
+        return Learnt(self.settings.data, self.taxonomy, fingerprint, *photos)
 
     def own_copies(self) -> dict[str, str]:
         """Each `model` setting that names a user's class, pointed at the run's copy of the file."""
@@ -163,8 +188,8 @@ class Run:
         cure = "give the training command again"
         if self.exported_step:
             cure = "export the run again"
-        elif name == CALIBRATION_FILE and any(
-            each.with_validation for each in self.settings.phases
+        elif (
+            name == CALIBRATION_FILE and self.settings.calibration_step < self.settings.total_steps
         ):
             cure = "train anew in another --workdir"  # its photos are no longer unseen
         return Damaged(f"{self.folder / name} {fault}.\nRestore it from a copy, or {cure}.")
@@ -204,8 +229,8 @@ def read_config(file: epath.Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise Damaged(f"{file} is damaged: {error}.\nRestore it from a copy.") from None
 
 
-def as_json(value: Any) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
+def as_json(value: Any, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent) + "\n").encode()
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

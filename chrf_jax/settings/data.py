@@ -13,6 +13,7 @@ class DataSettings:
     image_column: str = ""
     level_columns: str = ""
     group_column: str = ""
+    keep_groups: bool = True
     placeholders_as_unknown: bool = False
     download: bool = False
     skip_unreadable: bool = False

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from chrf_jax.settings.schema import Amount, Count, Fraction, Ratio, Share, Whole, derived
+from chrf_jax.settings.schema import Amount, Count, Fraction, Positive, Ratio, Share, Whole, derived
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,8 @@ class ModelSettings:
 class TrainSettings:
     """Those that hold for the whole run."""
 
+    fit: Literal["steps", "ridge", "auto"] = "steps"
+    ridge_penalty: Positive = 0.05
     optimizer: Literal["sgd", "adamw"] = "sgd"
     schedule: Literal["milestones", "cosine"] = "milestones"
     momentum: Share = 0.9

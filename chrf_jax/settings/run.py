@@ -1,6 +1,7 @@
 """All settings of a run, with nothing left open, and how two runs differ."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -81,6 +82,14 @@ class Settings:
     @property
     def total_steps(self) -> int:
         return sum(phase.total_steps for phase in self.phases)
+
+    @property
+    def calibration_step(self) -> int:
+        """The last step at which there are photos that it can answer without having learnt them."""
+        unseen = itertools.takewhile(lambda phase: not phase.with_validation, self.phases)
+        return sum(
+            phase.total_steps for phase in (self.phases if self.train.fit == "ridge" else unseen)
+        )
 
 
 def declared(phases: int) -> dict[str, schema.Setting]:

@@ -23,6 +23,7 @@ class Range(NamedTuple):
 Count = Annotated[int, Range(lambda n: n >= 1, "whole and 1 or more")]
 Whole = Annotated[int, Range(lambda n: 0 <= n < 2**31, "whole, from 0 to 2³¹")]
 Amount = Annotated[float, Range(lambda n: 0 <= n < math.inf, "0 or more")]
+Positive = Annotated[float, Range(lambda n: 0 < n < math.inf, "above 0")]
 Ratio = Annotated[float, Range(lambda n: 1 <= n < math.inf, "1 or more")]
 Share = Annotated[float, Range(lambda n: 0 <= n < 1, "from 0 to below 1")]
 Fraction = Annotated[float, Range(lambda n: 0 <= n <= 1, "from 0 to 1")]

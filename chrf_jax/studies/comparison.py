@@ -18,6 +18,7 @@ class Measured(NamedTuple):
     setup: dict[str, Any]  # all that decides the result, but the seed
     questions: tuple[tuple[str, ...], ...]  # the images' ids, then each level's true names
     scores: np.ndarray  # [images, levels + 1]: their means are the top-1 figures and the wAP
+    groups: np.ndarray | None  # [images]; version 1 has none
 
 
 @dataclasses.dataclass
@@ -64,7 +65,10 @@ class Group:
     def gains_over(self, other: "Group") -> list[tuple[float, float, float]]:
         """For each measure the difference and its 95% interval, paired image by image."""
         gains = self.scores.mean(0) - other.scores.mean(0)
-        return [(float(each.mean()), *metrics.mean_interval(each)) for each in gains.T]
+        return [
+            (float(each.mean()), *metrics.mean_interval(each, self.first.groups))
+            for each in gains.T
+        ]
 
 
 CAVEATS = {"data": "data_note", "recipe": "recipe_changes"}
@@ -101,4 +105,5 @@ def _measure(run: Run) -> Measured:
     truths = [columns[f"true_{level}"] for level in levels]
     right = np.array([columns[f"right_{level}"] for level in levels]).T == "1"
     scores = metrics.image_scores(right, np.array(truths).T != "", run.taxonomy.class_counts)
-    return Measured(run, setup, (columns["id"], *truths), scores)
+    groups = np.array(columns["group"]) if "group" in columns else None
+    return Measured(run, setup, (columns["id"], *truths), scores, groups)

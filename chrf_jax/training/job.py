@@ -8,6 +8,7 @@ from etils import epath
 
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
+from chrf_jax.data import groups, remarks
 from chrf_jax.evaluation import results
 from chrf_jax.inference import devices
 from chrf_jax.runs import checkpoints
@@ -39,11 +40,17 @@ def train(
                 raise UserError(
                     f"Another run has just changed {run.folder}. Give the command again."
                 )
-            run.write({}, plan.settings) if finished else plan.write()
+            if finished:
+                run.write({}, plan.settings)
         if finished:
             log.info("%s is finished. It now looks for its data in the new place.", run.folder)
             return run
         with stop or contextlib.nullcontext(threading.Event()) as stopping:
+            if plan.looks_for_near_duplicates:
+                if not (regrouped := plan.with_near_duplicates(stopping.is_set)):
+                    log.info("Stopping at step 0. The same command resumes.")
+                    return None
+                _check_hosts_agree(plan := regrouped)
             return Run(run.folder) if _train(plan, stopping) else None
 
 
@@ -59,8 +66,12 @@ def _check_hosts_agree(plan: Plan) -> None:
 
 def _train(plan: Plan, stop: threading.Event) -> bool:
     folder, taxonomy = plan.run.folder, plan.dataset.taxonomy
+    if plan.settings.data.keep_groups:
+        remarks.on_groups(plan.found, plan.dataset, plan.clusters)
     counts = ", ".join(f"{len(split)} {name}" for name, split in plan.dataset.splits.items())
     log.info("Photos: %s. Classes: %s. Run folder: %s", counts, taxonomy.class_counts, folder)
+    if devices.is_first_host():
+        plan.write()
     devices.wait_for_hosts()
     if devices.on_any_host([not plan.run.exists()])[0]:
         raise UserError(f"Not every host sees {folder}. Give a --workdir that all share.")
@@ -68,7 +79,9 @@ def _train(plan: Plan, stop: threading.Event) -> bool:
     if answers and devices.is_first_host():
         notes = plan.provenance["data_note"], plan.provenance["recipe_changes"]
         step, split = plan.settings.total_steps, plan.settings.train.report_split
-        summary = results.summarize(answers, taxonomy, step, split, *notes)
-        plan.run.write(results.as_files(summary, answers, taxonomy))
+        learnt = [*plan.dataset.splits["train"], *plan.validation] if split == "test" else []
+        near = groups.near_to(plan.dataset.splits[split], learnt)
+        summary = results.summarize(answers, taxonomy, step, split, *notes, near_training=near)
+        plan.run.write(results.as_files(summary, answers, taxonomy, plan.run.training_photos))
     devices.wait_for_hosts()
     return answers is not None

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import threading
 import time
@@ -13,16 +14,18 @@ import numpy as np
 from chrf_jax.backbones import weights
 from chrf_jax.base import allocator
 from chrf_jax.base.progress import image_bar
+from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import Loader, Pipeline, preparation
-from chrf_jax.evaluation import calibration, metrics
-from chrf_jax.evaluation.answers import Answers
+from chrf_jax.evaluation import calibration, judging, metrics
+from chrf_jax.evaluation.answers import Answers, Judge
 from chrf_jax.inference import devices
 from chrf_jax.inference.predictor import Predictor
 from chrf_jax.layers.sharding import replicated
 from chrf_jax.methods.method import Variables, initial, shapes
 from chrf_jax.runs import checkpoints
-from chrf_jax.runs.folder import CALIBRATION_FILE, Run, as_json
+from chrf_jax.runs.folder import CALIBRATION_FILE, NOVELTY_FILE, Run, as_json
 from chrf_jax.settings.parts import Phase
+from chrf_jax.training import solving
 from chrf_jax.training.meter import Meter
 from chrf_jax.training.metrics_log import MetricsLog
 from chrf_jax.training.optimizer import make_optimizer, make_schedule
@@ -30,6 +33,8 @@ from chrf_jax.training.plan import Plan
 from chrf_jax.training.step import State, make_train_step, trainable
 
 log = logging.getLogger(__name__)
+
+FAMILIAR_PHOTOS = 500  # enough to tell the rarest 5% of them
 
 
 class _Stopped(Exception):
@@ -63,8 +68,9 @@ class _Trainer:
         self.plan, self.writer, self.metrics_log, self.stop = plan, writer, metrics_log, stop
         self.settings = plan.settings.train
         self.mesh = devices.make_mesh()
+        self.predictor = Predictor(plan.settings, plan.method, self.mesh)
         fitted = Run(plan.run.folder).calibration  # as the first host has left it
-        self.predictor = Predictor(plan.settings, plan.method, self.mesh, fitted)
+        self.predictor.judge = self.predictor.judge._replace(calibration=fitted)
         self.step = plan.step
         self.saved_at = time.monotonic()
         self.meter = Meter(plan.dataset.taxonomy.levels)
@@ -75,24 +81,73 @@ class _Trainer:
         needed = [*plan.dataset.splits["train"], *plan.validation, *reported]
         cache = self.predictor.trunk_cache(variables, needed, self.stop.is_set)
         self._check_for_stop()
-        start = 0
-        for number, phase in enumerate(plan.settings.phases, 1):
+        if self.settings.fit == "ridge" and cache:
+            variables = self._solve(variables, cache)
+        else:
+            variables = self._take_steps(variables, cache)
+            unseen = plan.settings.calibration_step == self.step and plan.validation
+            known = (unseen or reported)[:: -(-len(unseen or reported) // FAMILIAR_PHOTOS)]
+            predictions = self._predictions(variables, known)
+            self._keep(judging.familiar_with(self.predictor.judge, predictions, known, False))
+        return self.predictor.answer(variables, reported, self._check_for_stop)
+
+    def _take_steps(self, variables: Variables, cache: Loader | None) -> Variables:
+        start, validation = 0, self.plan.validation
+        for number, phase in enumerate(self.plan.settings.phases, 1):
             if self.step < start + phase.total_steps:
                 variables = self._train_phase(number, phase, start, variables, cache)
             start += phase.total_steps
-            if self.step == start == plan.calibration_step and plan.validation:
-                self._calibrate(variables)
-        return self.predictor.answer(variables, reported, self._check_for_stop)
+            if self.step == start == self.plan.settings.calibration_step and validation:
+                predictions = self._predictions(variables, validation)
+                self._keep(judging.calibrated(self.predictor.judge, predictions, validation)[0])
+                calibration.warn_if_unfounded(len(validation))
+        return variables
+
+    def _solve(self, variables: Variables, cache: Loader) -> Variables:
+        """It counts as step 1. A run that stopped after that solves again, for its calibration."""
+        plan, saved = self.plan, self.step
+        solved = solving.solve(
+            plan.method,
+            jax.device_get(variables),
+            plan.records(plan.settings.phases[-1]),
+            cache,
+            self.settings.ridge_penalty,
+            plan.settings.seed,
+            self._check_for_stop,
+        )
+        self.step, held_out = 1, (solved.predictions, solved.records)
+        if solved.records:
+            judge = judging.familiar_with(self.predictor.judge, *held_out, by_class=True)
+            judge, answers = judging.calibrated(judge, *held_out)
+            self._keep(judge)
+            top1 = self._log_accuracy("out_of_fold", answers)
+            shown = ", ".join(f"{level} {value:.1f}%" for level, value in top1.items())
+            log.info("Right on the %d training photos, out of fold: %s.", len(answers.ids), shown)
+        calibration.warn_if_unfounded(len(solved.records))
+        if not saved:
+            variables = self._replicated(lambda same: same, solved.variables)
+            self.writer.save(self.step, variables, {"step": self._step_on_devices()})
+        return variables
+
+    def _predictions(self, variables: Variables, records: list[Record]) -> judging.Predictions:
+        return functools.partial(
+            self.predictor.predictions, variables, records, self._check_for_stop
+        )
+
+    def _keep(self, judge: Judge) -> None:
+        self.predictor.judge = judge
+        fitted = {CALIBRATION_FILE: judge.calibration, NOVELTY_FILE: judge.novelty}
+        if devices.is_first_host():
+            self.plan.run.write(
+                {n: as_json(dataclasses.asdict(x), None) for n, x in fitted.items() if x}
+            )
 
     def _check_for_stop(self) -> None:
         if devices.on_any_host([self.stop.is_set()])[0]:
             raise _Stopped
 
-    def _calibrate(self, variables: Variables) -> None:
-        fitted = self.predictor.calibrate(variables, self.plan.validation, self._check_for_stop)
-        calibration.warn_if_unfounded(fitted.photos)
-        if devices.is_first_host():
-            self.plan.run.write({CALIBRATION_FILE: as_json(dataclasses.asdict(fitted))})
+    def _step_on_devices(self) -> jax.Array:
+        return self._replicated(lambda step: step, np.int32(self.step))
 
     def _first_variables(self) -> Variables:
         plan = self.plan
@@ -132,7 +187,7 @@ class _Trainer:
         moments = self._replicated(optimizer.init, trainable(variables, method))  # fresh each phase
         if self.step > start:
             moments = self._restore("optimizer", moments)
-        state = State(self._replicated(lambda step: step, np.int32(self.step)), variables, moments)
+        state = State(self._step_on_devices(), variables, moments)
         # Each phase has streams of its own, apart from that of the initial weights.
         key_seed, order_seed = np.random.SeedSequence([seed, number]).generate_state(2) // 2
         key = self._replicated(jax.random.key, key_seed)
@@ -206,9 +261,13 @@ class _Trainer:
 
     def _validate(self, variables: Variables) -> None:
         answers = self.predictor.answer(variables, self.plan.validation, self._check_for_stop)
+        self._log_accuracy("val", answers)
+
+    def _log_accuracy(self, name: str, answers: Answers) -> dict[str, float]:
         scores = metrics.accuracy(answers.main, answers.labels, self.plan.dataset.taxonomy)
-        top1 = {f"val/top1/{level}": value for level, value in scores["top1"].items()}
-        self._log(top1 | {"val/wap": scores["wap"]})
+        top1 = {f"{name}/top1/{level}": value for level, value in scores["top1"].items()}
+        self._log(top1 | {f"{name}/wap": scores["wap"]})
+        return scores["top1"]
 
     def _log(self, values: dict[str, float]) -> None:
         if self.metrics_log:

@@ -3,19 +3,24 @@
 import dataclasses
 import hashlib
 import importlib.metadata
-import itertools
 import logging
 import pathlib
 import platform
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from chrf_jax.backbones import weights
 from chrf_jax.base import files, own_code
 from chrf_jax.base.errors import UserError, some
 from chrf_jax.data import sources, splits
 from chrf_jax.data.dataset import Dataset, Record
-from chrf_jax.evaluation import published
-from chrf_jax.inference import devices
+from chrf_jax.data.pipeline import preparation
+from chrf_jax.evaluation import classes, published
+from chrf_jax.inference import devices, duplicates
+from chrf_jax.inference.trunk_cache import TrunkCache
 from chrf_jax.layers.sharding import replicated
 from chrf_jax.methods import registry
 from chrf_jax.methods.method import Method, Variables
@@ -38,7 +43,10 @@ HIGH_RATE_FOR_ADAMW = 0.01
 @dataclasses.dataclass(frozen=True)
 class Plan:
     run: Run
+    asked: Request
     settings: Settings
+    found: Dataset  # with only the splits and groups that it brings
+    clusters: dict[str, str] | None  # of near-duplicates, once they have been looked for
     dataset: Dataset
     method: Method
     step: int  # of the checkpoint to go on from; 0 for a new run
@@ -51,12 +59,6 @@ class Plan:
         return self.dataset.splits.get("val", [])
 
     @property
-    def calibration_step(self) -> int:
-        """The last step at which the validation photos are still unseen."""
-        unseen = itertools.takewhile(lambda phase: not phase.with_validation, self.settings.phases)
-        return sum(phase.total_steps for phase in unseen)
-
-    @property
     def finished(self) -> bool:
         if self.step < self.settings.total_steps:
             return False
@@ -66,10 +68,36 @@ class Plan:
     def records(self, phase: Phase) -> list[Record]:
         return self.dataset.splits["train"] + (self.validation if phase.with_validation else [])
 
+    def with_near_duplicates(self, stop: Callable[[], bool]) -> "Plan | None":
+        """Looks for them, and splits anew. This runs the trunk; None if that is stopped."""
+        images, photos = self.settings.images, list(self.found.records())
+        trunk = {kind: {"trunk": layers} for kind, layers in self.pretrained.items()}
+        cache = TrunkCache(self.method, preparation(images, train=False), trunk)
+        cache.fill(photos, images.threads, stop)
+        if devices.on_any_host([stop()])[0]:
+            return None
+        clusters = duplicates.find(photos, cache.grid)
+        dataset = splits.made(self.found, self.settings.data, clusters)
+        if not dataset.splits.get(split := self.settings.train.report_split):
+            raise UserError(f"Near-duplicates leave no photos for the {split} split. Add others.")
+        resolved = _resolve(self.asked, dataset)
+        settings = dataclasses.replace(resolved, model=self.settings.model)
+        provenance = self.provenance | _of_data(settings, dataset)
+        changes = {"clusters": clusters, "dataset": dataset, "provenance": provenance}
+        return dataclasses.replace(self, settings=settings, **changes)  # type: ignore[arg-type]
+
+    @property
+    def looks_for_near_duplicates(self) -> bool:
+        """Once, if the trunk's output is needed anyway, and the data does not give every group."""
+        wanted = self.settings.data.keep_groups and self.settings.train.caches_trunk
+        return wanted and not self.step and not all(r.group for r in self.found.records())
+
     def write(self) -> None:
         """Also removes what training will outdate."""
-        outdated, checksums = [folder.RESULTS_FILE, folder.PREDICTIONS_FILE], {}
-        if self.step <= self.calibration_step:
+        outdated = [folder.RESULTS_FILE, folder.PREDICTIONS_FILE, folder.CLASSES_FILE]
+        outdated += folder.NOVELTY_FILE, folder.DUPLICATES_FILE
+        checksums = {}
+        if self.step <= self.settings.calibration_step:
             outdated.append(folder.CALIBRATION_FILE)
         elif self.run.calibration:
             checksums[folder.CALIBRATION_FILE] = files.checksum(
@@ -90,6 +118,11 @@ class Plan:
                 f"{key}.py": own_code.source(spec) for key, spec in self.settings.own_code().items()
             },
         }
+        if self.clusters is not None:
+            members = defaultdict(list)
+            for digest, cluster in sorted(self.clusters.items()):
+                members[cluster].append(digest)
+            texts[folder.DUPLICATES_FILE] = "".join(f"{' '.join(m)}\n" for m in members.values())
         return {name: text.encode() for name, text in texts.items()}
 
 
@@ -104,7 +137,7 @@ def make_plan(request: Request, run: Run) -> Plan:
     asked = request.continuing(Run.open(run.folder)) if step else request
     for name in phase_names(asked.values):
         devices.check_batch_size(recipe.asked_phase(asked.values, name).batch_size)
-    dataset = _read_data(asked)
+    found, clusters, dataset = _read_data(asked, run if step else None)
     settings = _resolve(asked, dataset)
     provenance, record = _provenance(asked, settings, dataset), _record(asked, settings)
 
@@ -124,19 +157,36 @@ def make_plan(request: Request, run: Run) -> Plan:
         log.info(
             "There are no pretrained weights, so the whole network learns from a random start."
         )
-    _remark_on_settings(asked, settings)
     method = registry.build(settings.model, dataset.taxonomy.ancestors, settings.train.remat)
+    _remark_on_settings(asked, settings, method)
     memory.check(method)
     provenance.setdefault("devices", devices.describe() | {"dtype": method.dtype})
-    return Plan(run, settings, dataset, method, step, pretrained, provenance, record)
+    return Plan(
+        run, asked, settings, found, clusters, dataset, method, step, pretrained, provenance, record
+    )
 
 
-def _read_data(asked: Request) -> Dataset:
+def _read_data(asked: Request, begun: Run | None) -> tuple[Dataset, dict[str, str] | None, Dataset]:
     data = schema.read(DataSettings, under("data", asked.values))
     needed = ["train", asked.values["train.report_split"]]
     if asked.values["train.validate_every_epochs"] and not data.validation_share:
         needed.append("val")
-    return splits.for_training(data, needed)
+    found, clusters = splits.found_for_training(data), begun.clusters if begun else None
+    dataset = splits.for_training(data, needed, found, clusters)
+    if begun and "command" not in begun.provenance and begun.is_sound(folder.TAXONOMY_FILE):
+        dataset = _as_read_in_version_1(begun, data, dataset)
+    return found, clusters, dataset
+
+
+def _as_read_in_version_1(begun: Run, data: DataSettings, dataset: Dataset) -> Dataset:
+    """It knew fewer layouts, so the same photos may now be read with another tree."""
+    if dataset.taxonomy != begun.taxonomy:
+        as_then = splits.for_run(begun.learnt._replace(settings=data), None)
+        same_photos = len([*as_then.records()]) == len([*dataset.records()])
+        if same_photos and as_then.fingerprint() == begun.provenance["data_fingerprint"]:
+            log.warning("The data now gives another tree. This run keeps its own.")
+            return as_then
+    return dataset
 
 
 def _resolve(request: Request, dataset: Dataset) -> Settings:
@@ -165,9 +215,19 @@ def _provenance(asked: Request, settings: Settings, dataset: Dataset) -> dict[st
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in PACKAGES},
         "source_fingerprint": _source_fingerprint(settings),
+        "recipe_changes": list(changes.values()),
+    } | _of_data(settings, dataset)
+
+
+def _of_data(settings: Settings, dataset: Dataset) -> dict[str, Any]:
+    taught = dataset.splits["train"]
+    if any(phase.with_validation for phase in settings.phases):
+        taught = taught + dataset.splits["val"]
+    labels = np.array([record.labels for record in taught])
+    return {
         "data_fingerprint": dataset.fingerprint(),
         "data_note": sources.shortfall(settings.data.name, dataset),
-        "recipe_changes": list(changes.values()),
+        "training_photos": classes.training_counts(labels, dataset.taxonomy),
     }
 
 
@@ -208,7 +268,17 @@ def _remark_on_kept(resumed: Settings, as_new: Settings) -> None:
         log.warning("Unlike a new run with this command, this one keeps %s.", some(kept, 10))
 
 
-def _remark_on_settings(asked: Request, settings: Settings) -> None:
+def _remark_on_settings(asked: Request, settings: Settings, method: Method) -> None:
+    if settings.train.fit == "ridge" and (
+        idle := recipe.stepped_settings(asked.overridden, method)
+    ):
+        log.warning(
+            "train.fit is ridge, which takes no steps, so it has no use for %s.", some(idle)
+        )
+    if asked.values["train.fit"] == "auto" and (
+        stepped := recipe.stepped_settings(asked.chosen, method)
+    ):
+        log.info("It trains by steps, not in closed form, since you set %s.", some(stepped))
     model = settings.model
     if model.backbone != asked.values["model.backbone"] and not own_code.is_own(model.backbone):
         log.warning("The weights %s make the backbone %s.", model.pretrained, model.backbone)

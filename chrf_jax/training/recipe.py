@@ -3,12 +3,14 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from chrf_jax import backbones
 from chrf_jax.base import files, own_code
 from chrf_jax.base.errors import UserError
 from chrf_jax.methods import registry
+from chrf_jax.methods.method import Method
 from chrf_jax.settings import run, schema
 from chrf_jax.settings.keys import Values, under
 from chrf_jax.settings.parts import Phase
@@ -18,6 +20,10 @@ from chrf_jax.training.request import Request
 log = logging.getLogger(__name__)
 
 WARMUP_EPOCHS = 5
+STEPPED = (
+    *(".epochs", ".steps", ".min_steps", ".rate", ".weight_decay", ".warmup_epochs", "_factor"),
+    *(".milestones", ".optimizer", ".schedule", "momentum", ".scale_rate", ".reference_batch_size"),
+)
 
 
 def resolve(
@@ -46,7 +52,30 @@ def resolve(
             "data.saturation": 0.0,
             "data.train_resize_ratio": values["data.test_resize_ratio"],
         }
+    values["train.fit"] = _fit(request, method, values.get("train.caches_trunk", False))
+    if values["train.fit"] == "ridge":  # which counts as one step, at the end of the last phase
+        values |= {f"model.{key}": value for key, value in kind.when_solved.items()}
+        phases = tuple(dataclasses.replace(p, total_steps=int(p is phases[-1])) for p in phases)
     return dataclasses.replace(Settings.of(values), phases=phases)
+
+
+def stepped_settings(keys: Iterable[str], method: Method) -> list[str]:
+    """Those among `keys` that a fit in closed form has no use for."""
+    of_method = {f"model.{key}" for key in method.stepped_settings or ()}
+    of_training = {key for key in keys if key.startswith("train.") and key.endswith(STEPPED)}
+    return sorted(of_training | of_method.intersection(keys))
+
+
+def _fit(request: Request, method: Method, cached: bool) -> str:
+    asked, can = request.values["train.fit"], cached and method.stepped_settings is not None
+    if asked == "ridge" and not can:
+        raise UserError(
+            "train.fit=ridge needs a backbone that stays frozen, and heads with nothing else to "
+            "learn, as in --config=fast.\nUse --config.train.fit=steps."
+        )
+    if asked != "auto":
+        return asked
+    return "ridge" if can and not stepped_settings(request.chosen, method) else "steps"
 
 
 def asked_phase(values: Values, name: str) -> Phase:

@@ -57,6 +57,8 @@ class Request:
             kept = _as_asked(then)
             values = {key: value for key, value in values.items() if ".phase" not in key} | kept
             values |= {key: now[key] for key in self.chosen | (free & kept.keys())}
+            if then["train.fit"] == "ridge":  # a flag for steps must not pass unnoticed
+                values["train.fit"] = now["train.fit"]
             if any(own_code.is_own(kept[key]) for key in kept.keys() - self.chosen):
                 values |= {k: v for k, v in begun.own_copies().items() if k not in self.chosen}
         return dataclasses.replace(self, values=values)

@@ -4,10 +4,11 @@ With features X, targets Y and the hat matrix H = X(XᵀX + λI)⁻¹Xᵀ, leavi
 the scores Y_g − (I − H_gg)⁻¹(Y − HY)_g. So one fit stands for a fit without each group.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 BLOCK = 1024  # rows or columns of the features that are in memory at once
@@ -34,7 +35,7 @@ class Ridge:
         self._factor = scipy.linalg.cholesky(gram, overwrite_a=True, check_finite=False)
         self.weights = self._solve_dual() if self._dual else self._solve_primal()  # [D, classes]
 
-    def left_out(self, groups: Sequence[object]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def left_out(self, groups: ArrayLike) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of some labelled photos, and their scores [n, classes], until all have come.
 
         groups: [photos], equal for photos that are left out together.

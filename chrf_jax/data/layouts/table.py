@@ -50,8 +50,8 @@ def read(tables: Sequence[Table], top: epath.Path, options: Options) -> Labels:
 
 def _read(table: Table, top: epath.Path, options: Options, split: str) -> tuple[Names, list[Photo]]:
     """`split` is the photos' if no column tells."""
-    _check_rows(table.checked())
-    image, group = _image_column(table, top, options), columns.group(table, options)
+    check_rows(table.checked())
+    image, group = image_column(table, top, options), columns.group(table, options)
     groups = table.column(group) if group else [""] * len(table.rows)
     free = [name for name in table.header if name not in (image, group)]
     taken, splits = columns.splits(table, free, options.levels)
@@ -66,7 +66,7 @@ def _read(table: Table, top: epath.Path, options: Options, split: str) -> tuple[
     return levels, _without_repeats(table, photos)
 
 
-def _check_rows(table: Table) -> None:
+def check_rows(table: Table) -> None:
     if any(map(listing.is_photo, table.header)):
         raise UserError(
             f"{table.place(table.header_line)} names a photo. Put a header above it, "
@@ -83,7 +83,7 @@ def _check_rows(table: Table) -> None:
                 )
 
 
-def _image_column(table: Table, top: epath.Path, options: Options) -> str:
+def image_column(table: Table, top: epath.Path, options: Options) -> str:
     if options.image and (options.binding or options.image in table.header):
         return options.image
     found = columns.of_photos(table) or columns.of_bare_names(table, locating.photos_in(top))

@@ -9,6 +9,7 @@ look.
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from chrf_jax.layers.basic import device_mean, unit_length, whole_batch, widen
@@ -17,6 +18,7 @@ from chrf_jax.methods.chrf.pooling import Pooling
 SHARPNESS = 20.0  # multiplies cosines
 UPDATE_WEIGHT = 0.1
 AREA_POWER = 0.75  # between the sum over a region, which favours large ones, and the noisy mean
+K_MEANS_POSITIONS, K_MEANS_ROUNDS = 40_000, 20
 
 
 class ClusteredRegions(Pooling):
@@ -58,3 +60,19 @@ class ClusteredRegions(Pooling):
         usual = jnp.sum((kept["mean"] + kept["parts"]) * weights, -1)[:, None, None]
         gains = jnp.einsum("nhwc,nmc->nhwm", widen(features), weights) - usual
         return nn.relu(masks * gains / (masks.sum((1, 2), keepdims=True) + 1) ** AREA_POWER)
+
+
+def k_means(features: np.ndarray, regions: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The state of `ClusteredRegions`, found at once from features [photos, H, W, C]."""
+    count = min(K_MEANS_POSITIONS, features[..., 0].size)
+    places = rng.choice(features[..., 0].size, count, replace=False)
+    x = features[np.unravel_index(places, features.shape[:3])].astype(np.float32)
+    x -= (mean := x.mean(0))
+    direction = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+    parts = x[np.arange(regions) % count]
+    for _ in range(K_MEANS_ROUNDS):
+        lengths = np.maximum(np.linalg.norm(parts, axis=1), 1e-12)
+        shares = np.exp(SHARPNESS * (direction @ parts.T / lengths - 1))
+        shares /= shares.sum(1, keepdims=True)
+        parts = shares.T @ x / (shares.sum(0)[:, None] + 1e-6)
+    return {"mean": mean, "parts": parts}

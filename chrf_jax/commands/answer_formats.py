@@ -1,0 +1,101 @@
+"""Answers as lines of a table, of CSV or of JSON. A table's own columns come first."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from chrf_jax.base import tables
+from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.data.questions import Question, Questions
+
+Answer = dict[str, Any]
+UNCERTAIN = "uncertain"
+
+
+class Format(NamedTuple):
+    header: str
+    lines: Callable[[Question, Answer | None], str]  # None: it has no readable photo
+
+
+def as_jsonl(given: Questions, taxonomy: Taxonomy) -> Format:
+    def lines(question: Question, answer: Answer | None) -> str:
+        if not given.from_table:
+            return json.dumps(answer) + "\n" if answer else ""
+        entry = (answer or {"answer": None}) | {
+            "row": dict(zip(given.titles, question.cells, strict=True))
+        }
+        if given.group_column is not None:
+            entry["group"] = question.cells[given.group_column]
+        return json.dumps(entry) + "\n"
+
+    return Format("", lines)
+
+
+def as_csv(given: Questions, taxonomy: Taxonomy) -> Format:
+    ours = ["rank", *(f"{level}{end}" for level in taxonomy.levels for end in ("", "_probability"))]
+    ours += "answer", "answer_level", "lineage", "novelty", "unknown"
+    taken = set(map(tables.heading, given.titles)) if given.from_table else set()
+    for index, name in enumerate(ours):
+        while tables.heading(name) in taken:  # such as the user's own `species`
+            name = f"predicted_{name}"
+        ours[index] = name
+
+    def rows(question: Question, answer: Answer) -> Iterator[list[object]]:
+        given_as = answer["answer"] or {"name": "", "level": ""}
+        novelty = "" if answer["novelty"] is None else f"{answer['novelty']:.4f}"
+        for rank, guesses in enumerate(_ranks(answer), 1):
+            pairs = [(g["name"], f"{g['probability']:.6f}") if g else ("", "") for g in guesses]
+            lineage: list[str] = max((g["lineage"] for g in guesses if g), key=len, default=[])
+            yield [
+                *question.cells,
+                rank,
+                *(cell for pair in pairs for cell in pair),
+                *(given_as["name"], given_as["level"], "/".join(lineage)),
+                *(novelty, str(answer["unknown"]).lower()),
+            ]
+
+    def lines(question: Question, answer: Answer | None) -> str:
+        unanswered = [[*question.cells, *[""] * len(ours)]] if given.from_table else []
+        return tables.as_csv(rows(question, answer) if answer else unanswered)
+
+    return Format(tables.as_csv([[*given.titles, *ours]]), lines)
+
+
+def as_table(given: Questions, taxonomy: Taxonomy) -> Format:
+    titles = given.titles if given.from_table else ["photo"]
+    own = [max(column, key=len) for column in zip(*(q.cells for q in given.asked), strict=True)]
+    longest = [max(names, key=len) for names in taxonomy.names]
+    header = [*titles, *taxonomy.levels, "novelty"]
+    widest = [*own, *(f"{name} 100.0%" for name in longest), "1.00 unknown"]
+
+    def rows(question: Question, answer: Answer) -> Iterator[list[str]]:
+        novelty = "" if answer["novelty"] is None else f"{answer['novelty']:.2f}"
+        novelty += " unknown" * answer["unknown"]
+        depth = len(answer["answer"]["lineage"]) if answer["answer"] else 0
+        for rank, guesses in enumerate(_ranks(answer)):
+            absent = "" if rank else UNCERTAIN
+            cells = [f"{g['name']} {g['probability']:.1%}" if g else absent for g in guesses]
+            # An unknown photo's best guesses are no answer.
+            cells[depth:] = [
+                f"({c})" if g else c for c, g in zip(cells[depth:], guesses[depth:], strict=True)
+            ]
+            yield [*([""] * len(own) if rank else question.cells), *cells, "" if rank else novelty]
+
+    def text(body: list[list[str]]) -> list[str]:
+        return list(tables.markdown_lines([header, *body], [widest]))
+
+    def lines(question: Question, answer: Answer | None) -> str:
+        unanswered = [question.cells + [""] * (len(header) - len(own))] if given.from_table else []
+        return "".join(text(list(rows(question, answer)) if answer else unanswered)[2:])
+
+    return Format("".join(text([])), lines)
+
+
+def _ranks(answer: Answer) -> Iterator[list[dict[str, Any] | None]]:
+    """Each level's first name, then each level's second; a small level runs out sooner."""
+    levels = answer["levels"].values()
+    for rank in range(max(1, *map(len, levels))):
+        yield [names[rank] if rank < len(names) else None for names in levels]
+
+
+FORMATS = {"table": as_table, "csv": as_csv, "jsonl": as_jsonl}

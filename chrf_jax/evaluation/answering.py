@@ -1,0 +1,121 @@
+"""How deep an answer goes: as far as it is sure, and as the photo is familiar."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chrf_jax.base.errors import UserError
+from chrf_jax.evaluation import calibration, novelty
+from chrf_jax.evaluation.calibration import Calibration
+from chrf_jax.evaluation.decoding import Ranking
+
+log = logging.getLogger(__name__)
+
+ACCURACIES = np.concatenate([np.arange(500, 900, 5), np.arange(900, 1000)]) / 1000
+LIKELY = 0.5  # an unknown photo's answer must be at least this probable
+MISTAKES_NEEDED = 5  # to be expected among the photos that a promise rests on
+
+Ancestors = tuple[tuple[int, ...], ...]
+
+
+class Rule(NamedTuple):
+    """How probable a name must be to be given."""
+
+    finest: float = 0.0
+    coarser: float = 0.0
+    accuracy: float | None = None  # the share of right answers that these were chosen for
+
+
+def rule_for(
+    fitted: Calibration | None, min_confidence: float | None, accuracy: float | None
+) -> Rule | None:
+    """None if neither is asked for. Warns if the run cannot back it."""
+    if min_confidence is not None and accuracy is not None:
+        raise UserError("min_confidence and accuracy both choose the threshold. Give one.")
+    if min_confidence is not None:
+        if not 0 <= min_confidence <= 1:
+            raise UserError(
+                f"min_confidence is {min_confidence}, but must be from 0 to 1, like 0.9."
+            )
+        calibration.warn_if_unfounded(fitted.photos if fitted else 0)
+        return Rule(min_confidence, min_confidence)
+    if accuracy is None:
+        return None
+    if not 0 < accuracy < 1:
+        raise UserError(f"accuracy is {accuracy}, but must lie between 0 and 1, like 0.95.")
+    place, groups = (
+        int(np.searchsorted(ACCURACIES, accuracy - 1e-9)),
+        fitted.groups if fitted else 0,
+    )
+    found = fitted.thresholds[place] if fitted and place < len(fitted.thresholds) else None
+    needed = int(np.ceil(MISTAKES_NEEDED / (1 - accuracy) - 1e-6))
+    if groups < needed:
+        log.warning(
+            "The run has answers on %d independent photos that it had not learnt from: too few to "
+            "promise %g%%, which takes %d.\nA name must then be at least that probable by itself.",
+            *(groups, 100 * accuracy, needed),
+        )
+        return Rule(max(found or 0, accuracy), accuracy, accuracy)
+    if found is None:
+        log.warning("No threshold made %g%% of the run's held-out answers right.", 100 * accuracy)
+        return Rule(1.0, 1.0, accuracy)
+    return Rule(found, max(accuracy, float(ACCURACIES[place])), accuracy)
+
+
+def depths(
+    rankings: Sequence[Ranking], shares: np.ndarray | None, ancestors: Ancestors, rule: Rule
+) -> np.ndarray:
+    """[batch]: how many levels the answer has. shares: as `Novelty.shares` gives them."""
+    probabilities = np.stack([ranking.probabilities[:, 0] for ranking in rankings], 1)
+    levels = len(rankings)
+    sure = (probabilities[:, :-1] >= rule.coarser).cumprod(1).sum(1)
+    allowed = (sure == levels - 1) | (rule.finest < rule.coarser)
+    depth = np.where(allowed & (probabilities[:, -1] >= rule.finest), levels, sure)
+    if shares is None:
+        return depth
+    # A class with one finest class below it says no more than that one, which does not fit.
+    forks = [fork[r.classes[:, 0]] for fork, r in zip(_forks(ancestors), rankings, strict=True)]
+    fits = (
+        np.stack(forks, 1) & (probabilities >= LIKELY) & (shares[:, :-1] <= novelty.UNKNOWN_ABOVE)
+    )
+    counts = np.arange(1, levels + 1)
+    fits &= (counts <= sure[:, None]) & (shares[:, -1:] <= novelty.FOREIGN)
+    return np.where(novelty.is_unknown(shares), (fits * counts).max(1), depth)
+
+
+@functools.cache
+def _forks(ancestors: Ancestors) -> list[np.ndarray]:
+    return [np.bincount(level) > 1 for level in ancestors]
+
+
+def thresholds(
+    rankings: Sequence[Ranking],
+    shares: np.ndarray | None,
+    labels: np.ndarray,
+    ancestors: Ancestors,
+    groups: int,
+) -> tuple[float | None, ...]:
+    """For each of `ACCURACIES`, the lowest `Rule.finest` that makes that share of answers right.
+
+    As in conformal prediction, one more group of photos is counted as answered wrongly.
+    """
+    photos, finest = np.arange(len(labels)), rankings[-1].probabilities[:, 0]
+    right = np.stack([ranking.classes[:, 0] for ranking in rankings], 1) == labels
+    scored = labels[:, -1] >= 0
+    may_go_deep = scored & (True if shares is None else ~novelty.is_unknown(shares))
+    order = photos[may_go_deep][np.argsort(-finest[may_go_deep], kind="stable")]
+    last_of_equals = np.diff(finest[order], append=-1) < 0
+    found = []
+    for accuracy in ACCURACIES:
+        depth = depths(rankings, shares, ancestors, Rule(np.inf, accuracy))
+        answered = scored & (depth > 0)
+        hit = answered & right[photos, depth - 1]
+        # Each photo in turn gives up its coarser answer for the finest.
+        hits = hit.sum() + np.cumsum(right[order, -1].astype(int) - hit[order])
+        answers = answered.sum() + np.cumsum(~answered[order]) + len(labels) / groups
+        enough = np.flatnonzero((hits >= accuracy * answers) & last_of_equals)
+        found.append(float(finest[order[enough[-1]]]) if len(enough) else None)
+    return tuple(found)

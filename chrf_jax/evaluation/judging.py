@@ -1,0 +1,41 @@
+"""Fits a `Judge` to predictions for photos that the model has not learnt from."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from chrf_jax.data import groups
+from chrf_jax.data.dataset import Record
+from chrf_jax.evaluation import answering, calibration, novelty
+from chrf_jax.evaluation.answers import Answers, Judge
+from chrf_jax.methods.method import Prediction
+
+Predictions = Callable[[], Iterable[Prediction]]  # for the records, as often as it is called
+
+
+def calibrated(
+    judge: Judge, predictions: Predictions, records: Sequence[Record]
+) -> tuple[Judge, Answers]:
+    """Also gives the answers that its thresholds rest on."""
+    labels = np.array([record.labels for record in records])
+    fitted = calibration.fit(predictions(), labels, judge.ancestors, judge.method_output)
+    answers = judge._replace(calibration=fitted).answers(predictions(), records)
+    count = len(set(answers.groups))
+    found = answering.thresholds(
+        answers.outputs["tree"], answers.novelty, labels, judge.ancestors, count
+    )
+    fitted = dataclasses.replace(fitted, groups=count, thresholds=found)
+    return judge._replace(calibration=fitted), answers
+
+
+def familiar_with(
+    judge: Judge, predictions: Predictions, records: Sequence[Record], by_class: bool
+) -> Judge:
+    """by_class: whether to learn from the labels how far each class usually leads."""
+    labels, leads, done = np.array([record.labels for record in records]), [], 0
+    for prediction in predictions():
+        truth = labels[done : (done := done + len(prediction.paths))]
+        leads.append(novelty.Leads.of(prediction.log_probs[judge.method_output], truth))
+    counts, keys = [max(level) + 1 for level in judge.ancestors], list(map(groups.key, records))
+    return judge._replace(novelty=novelty.fit(leads, counts, labels if by_class else None, keys))
