@@ -1,0 +1,149 @@
+"""Trials of whether the figures that a run prints are those that its user then sees.
+
+python benchmarks/trust.py TRIAL DATA [OTHER_DATA] [--config=fast] [--set KEY=VALUE]
+
+DATA must bring its own train and test splits. Each trial prints a line of JSON for each figure.
+"""
+
+import argparse
+import json
+import pathlib
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import chrf_jax
+from chrf_jax.base import tables
+from chrf_jax.data.dataset import Dataset, Record
+from chrf_jax.data.sources import open_dataset
+
+Figures = Iterator[dict[str, Any]]
+
+
+class Trials:
+    def __init__(self, flags: argparse.Namespace, scratch: str) -> None:
+        self.flags, self.scratch, self.made = flags, pathlib.Path(scratch), 0
+        self.data = open_dataset("own", flags.data)
+        self.finest = self.data.taxonomy.levels[-1]
+
+    def table(
+        self, data: Dataset, more: list[str], rows: Iterable[tuple[Record, list[str]]]
+    ) -> str:
+        levels, self.made = data.taxonomy.levels, self.made + 1
+        lines = [
+            [
+                str(r.image),
+                *(data.taxonomy.path(r.labels) + ("",) * len(levels))[: len(levels)],
+                *cells,
+            ]
+            for r, cells in rows
+        ]
+        file = self.scratch / f"{self.made}.csv"
+        file.write_text(tables.as_csv([["path", *levels, *more], *lines]))
+        return str(file)
+
+    def train(self, root: str, **data: str) -> chrf_jax.Model:
+        overrides = {
+            "data": {"root": root, **data},
+            **dict(pair.split("=", 1) for pair in self.flags.set),
+        }
+        self.made += 1
+        return chrf_jax.train(self.flags.config, overrides, workdir=self.scratch / str(self.made))
+
+    def with_splits(self, train: Iterable[Record], test: Iterable[Record]) -> str:
+        rows = [*((r, ["train"]) for r in train), *((r, ["test"]) for r in test)]
+        return self.table(self.data, ["split"], rows)
+
+    def accuracy(self) -> Figures:
+        """Top-1, claimed against real shares, and --accuracy against fixed thresholds."""
+        model = self.train(self.flags.data)
+        yield {
+            key: model.results[key]
+            for key in (
+                "top1",
+                "intervals",
+                "class_mean",
+                "haurc",
+                "without_duplicates",
+                "flagged_unknown",
+            )
+        }
+        yield model.results["sure_answers"]
+        for share in 0.9, 0.95, 0.99:
+            for key in "accuracy", "min_confidence":
+                sure = model.evaluate(**{key: share})["sure_answers"]
+                finest = sure["levels"][self.finest]["share"]
+                yield {key: share, "finest_share": finest} | {
+                    k: sure[k] for k in ("share", "right", "interval")
+                }
+        if self.flags.other:
+            yield {
+                "other_data": model.evaluate(self.flags.other)["unknown_classes"] | {"names": None}
+            }
+
+    def unknown(self) -> Figures:
+        """Every fourth class is left out of training."""
+        train, test = (
+            [r for r in self.data.splits[split] if r.labels[-1] % 4 != 3]
+            for split in ("train", "test")
+        )
+        results = self.train(self.with_splits(train, test)).evaluate(self.flags.data)
+        yield (
+            {"known_flagged": results["flagged_unknown"]}
+            | results["unknown_classes"]
+            | {"names": None}
+        )
+
+    def coarse(self) -> Figures:
+        """Every second training photo loses its finest label, and is kept or dropped."""
+        train, test = self.data.splits["train"], self.data.splits["test"]
+        stripped = [r._replace(labels=(*r.labels[:-1], -1)) for r in train[1::2]]
+        for name, more in ("kept", stripped), ("dropped", []):
+            yield {name: self.train(self.with_splits(train[::2] + more, test)).results["top1"]}
+
+    def bursts(self) -> Figures:
+        """Three crops of four photos of each of the first 21 classes, with no split."""
+        rng, sightings, rows = np.random.default_rng(0), defaultdict(list), []
+        for record in self.data.splits["train"]:
+            sightings[record.labels].append(record)
+        classes = sorted(sightings, key=lambda labels: labels[-1])[:21]
+        for number, record in enumerate(r for labels in classes for r in sightings[labels][:4]):
+            photo = Image.open(str(record.image)).convert("RGB")
+            for crop in range(3):
+                side = rng.uniform(0.7, 0.95)
+                corner = rng.uniform(0, 1 - side, 2)
+                file = self.scratch / f"{number}-{crop}.png"
+                photo.crop(tuple(np.r_[corner, corner + side] * (2 * photo.size))).save(file)
+                rows.append((record._replace(image=file), [f"s{number}"]))
+        fresh = self.with_splits([], (r for r in self.data.splits["test"] if r.labels in classes))
+        levels = ",".join(self.data.taxonomy.levels)
+        root = self.table(self.data, ["sighting"], rows)
+        for data in {"keep_groups": "false"}, {}, {"group_column": "sighting"}:
+            model = self.train(root, level_columns=levels, **data)
+            yield data | {
+                "reported": model.results["top1"][self.finest],
+                "interval": model.results["intervals"]["top1"][self.finest],
+                "groups": model.results["groups"],
+                "fresh": model.evaluate(fresh)["top1"][self.finest],
+            }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", choices=["accuracy", "unknown", "coarse", "bursts"])
+    parser.add_argument("data")
+    parser.add_argument("other", nargs="?", help="for accuracy: photos of quite other things")
+    parser.add_argument("--config", default="fast")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for figures in getattr(Trials(flags, scratch), flags.trial)():
+            print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
