@@ -68,7 +68,7 @@ def tiny(cub, groceries, once):
     flags = {method: [*flags, f"--config.data.root={cub}"] for method, flags in TINY.items()}
     flags["acnet"].append(f"--config.model.pretrained={resnet}")
     fast = *TINY_FAST, f"--config.data.root={groceries}", f"--config.model.pretrained={trunk}"
-    return flags | {"fast": fast}
+    return flags | {"fast": fast, "solved": [flag for flag in fast if "epochs" not in flag]}
 
 
 @pytest.fixture(scope="session")

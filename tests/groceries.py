@@ -17,6 +17,7 @@ FOLDERS = {
     "food/root/rare": ((250, 250, 250), 1),
     "food/fruit/apple": ((220, 40, 40), 3),
 }
+# The epochs make it take steps.
 # 44 training, 8 validation and 12 test photos make phases of 33 and 39 steps.
 TINY_FAST = [
     "--config=fast",

@@ -21,7 +21,7 @@ def test_the_readmes_commands_run(tiny, groceries, command, tmp_path, monkeypatc
     """Flags are added only to shrink each run, and to stand in for its downloads."""
     smaller = {
         "--config=demo": ["--config.train.steps=2", "--config.data.image_size=32"],
-        "--config=fast": [flag for flag in tiny["fast"][1:] if "data.root" not in flag],
+        "--config=fast": [flag for flag in tiny["solved"][1:] if "data.root" not in flag],
         "--config=configs/cub.py": [*tiny["chrf"][len(TINY["chrf"]) :], *TINY["chrf"][1:]],
     }
     monkeypatch.chdir(tmp_path)

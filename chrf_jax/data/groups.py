@@ -16,12 +16,17 @@ def key(record: Record) -> str:
 
 
 def joined(dataset: Dataset, clusters: Mapping[str, str]) -> Dataset:
-    """Joins the data's own groups, copies of a file, and `clusters`, which are by digest."""
+    """Joins the data's own groups, copies of a file, and `clusters`, which are by digest.
+
+    A cluster joins only photos with one name. Look-alikes of two classes flatter no figure, and
+    holding them out together would hide the very mistakes that they cause on new photos.
+    """
     records = list(dataset.records())
-    sets, firsts = DisjointSet(map(key, records)), dict[str, str]()
+    sets, firsts = DisjointSet(map(key, records)), dict[object, str]()
     for record in records:
-        if cluster := clusters.get(record.digest, record.digest):
-            sets.merge(firsts.setdefault(cluster, key(record)), key(record))
+        cluster = clusters.get(record.digest)
+        for mark in filter(None, (record.digest, cluster and (cluster, record.labels))):
+            sets.merge(firsts.setdefault(mark, key(record)), key(record))
     names = {name: min(names) for names in sets.subsets() if len(names) > 1 for name in names}
     splits = {
         split: [record._replace(group=names.get(key(record), record.group)) for record in members]

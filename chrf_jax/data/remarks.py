@@ -74,8 +74,8 @@ def on_groups(found: Dataset, dataset: Dataset, clusters: Mapping[str, str] | No
         )
     if clusters is not None:
         log.info(
-            "Near-duplicates: %d photos in %d clusters. Each cluster stays on one side of a split "
-            "that we make, and counts once in the intervals.",
+            "Near-duplicates: %d photos in %d clusters. Those with one name stay on one side of a "
+            "split that we make, and count once in the intervals.",
             sum(record.digest in clusters for record in photos),
             len(set(clusters.values())),
         )

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 ACCURACIES = np.concatenate([np.arange(500, 900, 5), np.arange(900, 1000)]) / 1000
 LIKELY = 0.5  # an unknown photo's answer must be at least this probable
+NEVER = 2.0  # as a threshold
 MISTAKES_NEEDED = 5  # to be expected among the photos that a promise rests on
 
 Ancestors = tuple[tuple[int, ...], ...]
@@ -58,11 +59,14 @@ def rule_for(
             "promise %g%%, which takes %d.\nA name must then be at least that probable by itself.",
             *(groups, 100 * accuracy, needed),
         )
-        return Rule(max(found or 0, accuracy), accuracy, accuracy)
+        return Rule(accuracy, accuracy, accuracy)
     if found is None:
-        log.warning("No threshold made %g%% of the run's held-out answers right.", 100 * accuracy)
-        return Rule(1.0, 1.0, accuracy)
-    return Rule(found, max(accuracy, float(ACCURACIES[place])), accuracy)
+        log.warning(
+            "The run's held-out answers are too few, or too often wrong, to promise %g%% at any "
+            "threshold. So it gives no answers.\nAsk for less, or use min_confidence.",
+            100 * accuracy,
+        )
+    return Rule(*(found or (NEVER, NEVER)), accuracy)
 
 
 def depths(
@@ -97,25 +101,41 @@ def thresholds(
     labels: np.ndarray,
     ancestors: Ancestors,
     groups: int,
-) -> tuple[float | None, ...]:
-    """For each of `ACCURACIES`, the lowest `Rule.finest` that makes that share of answers right.
+) -> tuple[tuple[float, float] | None, ...]:
+    """For each of `ACCURACIES`, the rule that says the most while that share of answers is right.
 
-    As in conformal prediction, one more group of photos is counted as answered wrongly.
+    A coarser answer must be at least that probable by itself, which leaves the mistakes to the
+    finest level. The best of many rules is flattered by luck, so it must clear a standard error.
     """
     photos, finest = np.arange(len(labels)), rankings[-1].probabilities[:, 0]
     right = np.stack([ranking.classes[:, 0] for ranking in rankings], 1) == labels
     scored = labels[:, -1] >= 0
     may_go_deep = scored & (True if shares is None else ~novelty.is_unknown(shares))
     order = photos[may_go_deep][np.argsort(-finest[may_go_deep], kind="stable")]
-    last_of_equals = np.diff(finest[order], append=-1) < 0
-    found = []
-    for accuracy in ACCURACIES:
-        depth = depths(rankings, shares, ancestors, Rule(np.inf, accuracy))
-        answered = scored & (depth > 0)
-        hit = answered & right[photos, depth - 1]
-        # Each photo in turn gives up its coarser answer for the finest.
-        hits = hit.sum() + np.cumsum(right[order, -1].astype(int) - hit[order])
-        answers = answered.sum() + np.cumsum(~answered[order]) + len(labels) / groups
-        enough = np.flatnonzero((hits >= accuracy * answers) & last_of_equals)
-        found.append(float(finest[order[enough[-1]]]) if len(enough) else None)
-    return tuple(found)
+    cuts = np.append(NEVER, finest[order])  # each photo in turn gets the finest answer
+    distinct = np.diff(cuts, append=-1) < 0
+
+    def options(accuracy: float) -> Iterator[tuple[int, float, float]]:
+        for coarser in *(1 - (1 - accuracy) / 2 ** np.arange(5)), NEVER:
+            depth = scored * depths(rankings, shares, ancestors, Rule(np.inf, coarser))
+            hit = (depth > 0) & right[photos, depth - 1]
+            hits, answers, said = (
+                np.cumsum(np.append(now.sum(), then - now[order]))
+                for now, then in (
+                    (1 * hit, right[order, -1]),
+                    (1 * (depth > 0), 1),
+                    (depth, len(rankings)),
+                )
+            )
+            error = np.sqrt(answers * accuracy * (1 - accuracy) * len(labels) / groups)
+            if len(
+                enough := np.flatnonzero(
+                    (hits - error >= accuracy * answers) & distinct & (said > 0)
+                )
+            ):
+                yield int(said[enough[-1]]), float(cuts[enough[-1]]), float(coarser)
+
+    found = (
+        max(options(accuracy), key=lambda each: each[0], default=None) for accuracy in ACCURACIES
+    )
+    return tuple(each and each[1:] for each in found)

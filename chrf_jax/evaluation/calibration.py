@@ -33,7 +33,7 @@ class Calibration:
     levels: tuple[float, ...]  # and those of each level by itself
     damping: float | None = None
     groups: int = 0  # how many of the photos are independent
-    thresholds: tuple[float | None, ...] = ()  # for each of `answering.ACCURACIES`
+    thresholds: Sequence[tuple[float, float] | None] = ()  # for each of `answering.ACCURACIES`
 
     def apply(self, prediction: Prediction, output: str) -> Prediction:
         """Changes how sure an answer is, but not which it is."""

@@ -1,13 +1,10 @@
 """metrics.jsonl as charts in SVG."""
 
-import json
 import math
 from collections import defaultdict
 
 import numpy as np
 
-from chrf_jax.base import files
-from chrf_jax.base.errors import UserError
 from chrf_jax.explain.markup import Markup, tag
 from chrf_jax.runs.folder import Run
 
@@ -25,12 +22,7 @@ Chart = dict[str, np.ndarray]  # a line's [points, 2]: step and value
 
 
 def read(run: Run) -> dict[str, Chart]:
-    """An export has none."""
-    file = run.folder / "metrics.jsonl"
-    try:
-        rows = list(map(json.loads, files.read_text(file).splitlines())) if file.exists() else []
-    except json.JSONDecodeError as error:
-        raise UserError(f"{file} is damaged: {error}.") from None
+    rows = run.metrics()
     charts: dict[str, Chart] = defaultdict(dict)
     for key in dict.fromkeys(key for row in rows for key in row):
         for name, title in TITLES.items():

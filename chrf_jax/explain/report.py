@@ -6,6 +6,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 
 from chrf_jax.base.taxonomy import Taxonomy
+from chrf_jax.evaluation import classes
 from chrf_jax.evaluation.answers import Answers
 from chrf_jax.explain import curves, findings, mistakes
 from chrf_jax.explain.figures import Figure, Row, Tile, Tree
@@ -80,6 +81,11 @@ def _sections(
     yield "Attention, measured", [*attention, _meanings(runs)]
     if study.material.labelled:
         yield "Accuracy along the tree", each_run([_along_tree(a, taxonomy) for a in study.answers])
+        pairs = zip(study.answers, study.observers, strict=True)
+        yield (
+            "Each class",
+            each_run([_classes(a, taxonomy, o.run.training_photos) for a, o in pairs]),
+        )
         yield "Most confused pairs", each_run([_confusions(a, taxonomy) for a in study.answers])
     yield gallery("mistakes")
     yield "Training", each_run([_training(curves.read(o.run)) for o in study.observers])
@@ -89,7 +95,40 @@ def _results(results: Measured | None) -> list[Markup]:
     if not results:
         return []
     scope = f"{results['examples']} {results['split']} photos at step {results['step']}."
-    return [_note(f"{scope} {results['data_note']}"), table(findings.accuracy_table(results))]
+    parts = [_note(f"{scope} {results['data_note']}"), table(findings.accuracy_table(results))]
+    if curve := results.get("operating_curve"):
+        header = "confidence asked for", "right, %", "recall, %", "coverage, %"
+        rows = [(f"{at:g}", *(f"{x:.1f}" for x in rest)) for at, *rest in map(dict.values, curve)]
+        note = f"Answers that stop where they are sure. hAURC: {results['haurc']:.2f}%."
+        parts += _note(note), table([header, *rows])
+    return parts
+
+
+def _classes(answers: Answers, taxonomy: Taxonomy, trained: list[list[int]] | None) -> list[Markup]:
+    levels: dict[str, list[classes.ClassRow]] = {level: [] for level in taxonomy.levels}
+    for row in classes.rows(answers, taxonomy, trained):
+        levels[row.level].append(row)
+    header = (
+        "class",
+        "most often taken for",
+        "training photos",
+        "test photos",
+        "precision, %",
+        "recall, %",
+    )
+    parts = []
+    for level, rows in reversed(levels.items()):
+        rows.sort(key=lambda row: (row.recall is None, row.recall))
+        cells = [
+            (
+                r.lineage,
+                r.taken_for and f"{r.taken_for} ({r.taken_for_photos})",
+                *("" if x is None else x for x in r[3:7]),
+            )
+            for r in rows
+        ]
+        parts.append(tag("details", tag("summary", level), table([header, *cells], labels=2)))
+    return [_note("The lowest recall first."), *parts]
 
 
 def _attention(run: Measured, levels: Sequence[str]) -> list[Markup]:

@@ -82,7 +82,7 @@ class Method(nn.Module):
         """Those that act only through steps, if it can also be fitted in closed form.
 
         It then gives `without_labels` and `embeddings`, and its only other parameters are the
-        kernels of `classifier_N`.
+        kernel and the bias of each `classifier_N`.
         """
         return None
 

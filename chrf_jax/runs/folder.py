@@ -147,6 +147,17 @@ class Run:
         photos = self.seen_digests, self.clusters or {}
         return Learnt(self.settings.data, self.taxonomy, fingerprint, *photos)
 
+    def metrics(self) -> list[dict[str, float]]:
+        """The rows of the log, without any that a power cut has torn."""
+        file, rows = self.folder / METRICS_FILE, []
+        lines = file.read_bytes().splitlines() if file.exists() else []
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        if len(rows := [row for row in rows if isinstance(row, dict)]) < len(lines):
+            log.warning("%s is damaged. Only its whole lines are kept.", file)
+        return rows
+
     def own_copies(self) -> dict[str, str]:
         """Each `model` setting that names a user's class, pointed at the run's copy of the file."""
         copies = {}

@@ -36,6 +36,8 @@ def read(stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     for later in range(version + 1, VERSION + 1):
         values = ADDED[later] | values
     if version < 2:
+        if values["model.method"] == "chrf":
+            values["model.classifier_bias"] = False
         phases = phase_names(values)
         frozen = all(values[f"{name}.freeze_trunk"] for name in phases)
         values["train.caches_trunk"] = frozen and values.get("model.branch_stages") == 0

@@ -10,29 +10,19 @@ from tensorboardX import SummaryWriter
 
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
+from chrf_jax.runs.folder import METRICS_FILE, Run
 
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 10
 
 
-def _parsed(line: bytes) -> dict[str, float] | None:
-    try:
-        row = json.loads(line)
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) and "step" in row else None
-
-
 class MetricsLog:
     """A bucket cannot append, so the file is replaced whole, every few seconds."""
 
     def __init__(self, run_folder: epath.Path, resumed_step: int) -> None:
-        self._file = run_folder / "metrics.jsonl"
-        old = self._file.read_bytes().splitlines() if self._file.exists() else []
-        rows = [row for row in map(_parsed, old) if row]
-        if len(rows) < len(old):
-            log.warning("%s is damaged. Only its whole lines are kept.", self._file)
+        self._file = run_folder / METRICS_FILE
+        rows = Run(run_folder).metrics()
         # Steps after the checkpoint will be taken again.
         self._lines = [json.dumps(row) + "\n" for row in rows if row["step"] <= resumed_step]
         self._events = run_folder / "tensorboard"

@@ -2,6 +2,9 @@
 
 With features X, targets Y and the hat matrix H = X(XᵀX + λI)⁻¹Xᵀ, leaving out the rows g gives them
 the scores Y_g − (I − H_gg)⁻¹(Y − HY)_g. So one fit stands for a fit without each group.
+
+X gets a constant column. Features that were centred on these very photos sum to 0, so without it a
+photo's label could be read off the class counts of the others.
 """
 
 from collections.abc import Iterator
@@ -12,6 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 BLOCK = 1024  # rows or columns of the features that are in memory at once
+CONSTANT = 0.25  # beside features of unit length
 DOUBLE_UP_TO = 6000  # a larger matrix is factorised in float32, which halves time and memory
 
 
@@ -24,7 +28,8 @@ class Ridge:
         """features: [photos, D], which may lie on disk. labels: [photos]; −1 leaves a photo out."""
         self._features, self._rows = features, np.flatnonzero(labels >= 0)
         self._labels, self._classes = labels[self._rows], classes
-        count, width = len(self._rows), features.shape[1]
+        count, width = len(self._rows), features.shape[1] + 1
+        self._width = width
         self._dual, side = count <= width, min(count, width)
         self._dtype = np.dtype(np.float64 if side <= DOUBLE_UP_TO else np.float32)
         gram = np.zeros((side, side), self._dtype, order="F")
@@ -33,7 +38,8 @@ class Ridge:
             gram = syrk(1, block.T, 1, gram, trans=self._dual, overwrite_c=True)
         gram[np.diag_indices(side)] += penalty
         self._factor = scipy.linalg.cholesky(gram, overwrite_a=True, check_finite=False)
-        self.weights = self._solve_dual() if self._dual else self._solve_primal()  # [D, classes]
+        self._weights = self._solve_dual() if self._dual else self._solve_primal()
+        self.kernel, self.bias = self._weights[:-1], CONSTANT * self._weights[-1]  # [D, K] and [K]
 
     def left_out(self, groups: ArrayLike) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of some labelled photos, and their scores [n, classes], until all have come.
@@ -52,12 +58,15 @@ class Ridge:
 
     def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Of columns for the dual, and of rows for the primal."""
-        for start in range(0, self._features.shape[1] if self._dual else len(self._rows), BLOCK):
-            part = slice(start, start + BLOCK)
-            block = (
-                self._features[self._rows, part] if self._dual else self._features[self._rows[part]]
-            )
-            yield part, block.astype(self._dtype)
+        for start in range(0, self._width if self._dual else len(self._rows), BLOCK):
+            part, whole = slice(start, start + BLOCK), slice(0, self._width)
+            yield part, self._read(slice(None), part) if self._dual else self._read(part, whole)
+
+    def _read(self, rows: np.ndarray | slice, columns: slice) -> np.ndarray:
+        block = self._features[self._rows[rows], columns].astype(self._dtype)
+        return np.pad(
+            block, [(0, 0), (0, int(columns.stop >= self._width))], constant_values=CONSTANT
+        )
 
     def _targets(self, rows: np.ndarray | slice) -> np.ndarray:
         return (self._labels[rows, None] == np.arange(self._classes)).astype(self._dtype)
@@ -71,13 +80,13 @@ class Ridge:
         self._coefficients = self._solve(self._targets(slice(None)))
         invert = lapack.get_lapack_funcs("potri", [self._factor])
         self._inverse, _ = invert(self._factor, overwrite_c=True)  # only its upper triangle
-        weights = np.empty((self._features.shape[1], self._classes), np.float32)
+        weights = np.empty((self._width, self._classes), np.float32)
         for columns, block in self._blocks():
             weights[columns] = block.T @ self._coefficients
         return weights
 
     def _solve_primal(self) -> np.ndarray:
-        sums = np.zeros((self._classes, self._features.shape[1]), self._dtype)
+        sums = np.zeros((self._classes, self._width), self._dtype)
         for rows, block in self._blocks():
             for label, row in zip(self._labels[rows], block, strict=True):
                 sums[label] += row
@@ -90,8 +99,8 @@ class Ridge:
 
     def _primal_errors(self, rows: np.ndarray, cuts: np.ndarray) -> Iterator[np.ndarray]:
         """H_gg = ZZᵀ, where Z is the group's features over the Cholesky factor."""
-        x = self._features[self._rows[rows]].astype(self._dtype)
-        residuals = self._targets(rows) - x @ self.weights
+        x = self._read(rows, slice(0, self._width))
+        residuals = self._targets(rows) - x @ self._weights
         whole = scipy.linalg.solve_triangular(self._factor, x.T, "T", check_finite=False).T
         for z, residual in zip(np.split(whole, cuts), np.split(residuals, cuts), strict=True):
             unit = np.eye(min(z.shape), dtype=self._dtype)

@@ -52,10 +52,10 @@ def solve(
     features, lengths = _features(method, variables, records, cache, after_batch)
     labels, folds = np.array([record.labels for record in records]), _folds(records)
     log.info("Solving the classifiers, and answering each photo with its group left out.")
-    kernels, scores = [], []
+    heads, scores = [], []
     for label, classes in zip(labels.T, method.class_counts, strict=True):
-        kernel, left_out = _level(features.pop(0), label, classes, penalty, folds)
-        kernels.append(kernel)
+        head, left_out = _level(features.pop(0), label, classes, penalty, folds)
+        heads.append(head)
         scores.append(left_out)
         after_batch()
 
@@ -66,8 +66,9 @@ def solve(
     rows = np.flatnonzero([label >= 0 and len(by_class[label]) > 1 for label in labels[:, -1]])
     some, ancestors = np.sort(rng.permutation(rows)[:WEIGHING_PHOTOS]), np.array(method.ancestors)
     weights = level_weights([level[some] for level in scores], labels[some, -1], ancestors)
-    for kernel, weight, length in zip(kernels, weights, lengths, strict=True):
-        kernel *= weight / length
+    for head, weight, length in zip(heads, weights, lengths, strict=True):
+        head["kernel"] *= weight / length
+        head["bias"] *= weight
 
     def predictions() -> Iterator[Prediction]:
         for start in range(0, len(rows), BATCH):
@@ -79,8 +80,8 @@ def solve(
             paths = log_softmax(sum(p[:, a] for p, a in zip(log_probs, ancestors, strict=True)), 1)
             yield Prediction({method.main_output: log_probs}, paths, paths[:, :0], {})
 
-    heads = {f"classifier_{level}": {"kernel": kernel} for level, kernel in enumerate(kernels)}
-    variables = variables | {"params": variables["params"] | heads}
+    classifiers = {f"classifier_{level}": head for level, head in enumerate(heads)}
+    variables = variables | {"params": variables["params"] | classifiers}
     return Solved(variables, [records[row] for row in rows.tolist()], predictions)
 
 
@@ -118,14 +119,17 @@ def _folds(records: Sequence[Record]) -> np.ndarray:
 
 def _level(
     features: np.ndarray, labels: np.ndarray, classes: int, penalty: float, folds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     scores = on_disk(len(labels), classes)
     if (labels < 0).all():
-        return np.zeros((features.shape[1], classes), np.float32), scores
+        return {
+            "kernel": np.zeros((features.shape[1], classes), "f"),
+            "bias": np.zeros(classes, "f"),
+        }, scores
     ridge = Ridge(features, labels, classes, penalty)
     for rows, left_out in ridge.left_out(folds):
         scores[rows] = left_out
-    return ridge.weights, scores
+    return {"kernel": ridge.kernel, "bias": ridge.bias}, scores
 
 
 def _features(

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, logsumexp
 
 from chrf_jax.base.taxonomy import Taxonomy
-from chrf_jax.evaluation import calibration, decoding, metrics
+from chrf_jax.evaluation import calibration, decoding
 from chrf_jax.methods.method import Prediction
 
 TREE = Taxonomy(("all", "kind", "sort"), tuple(("x", kind, n) for kind in "ab" for n in "012"))
@@ -31,22 +31,26 @@ def test_the_fit_undoes_a_known_sharpening(seed, sharpening):
     batches = [prediction(sharpening * part) for part in np.array_split(logits, 7)]
     fitted = calibration.fit(batches, labels, TREE.ancestors, "main")
     assert_allclose([fitted.tree, fitted.levels[2]], sharpening, rtol=0.08)
-    assert (fitted.photos, fitted.levels[0]) == (4000, 1)
+    assert (fitted.photos, fitted.levels[0], fitted.damping) == (4000, 1, None)
 
     logits, labels = drawn(seed + 10, 4000)
     paths = fitted.apply(prediction(sharpening * logits), "main").paths
-    sure = metrics.sure_answers(decoding.along_tree(paths, TREE.ancestors, 1), labels, TREE, 0.9)
-    for level in "kind", "sort":
-        assert_allclose(
-            sure["levels"][level]["right"], sure["levels"][level]["probability"], atol=2
-        )
+    for ranking, truth in zip(decoding.along_tree(paths, TREE.ancestors, 1), labels.T, strict=True):
+        sure = ranking.probabilities[:, 0] > 0.9
+        right = ranking.classes[sure, 0] == truth[sure]
+        assert_allclose(right.mean(), ranking.probabilities[sure, 0].mean(), atol=0.02)
 
 
-def likeliest(log_probs, allowed, doubt):
+def likeliest(log_probs, allowed, doubt, damping=None):
     """By brute force. allowed: for each photo, the classes that agree with its label."""
     losses = []
     for temperature in calibration.TEMPERATURES:
-        scaled = log_softmax(np.maximum(log_probs, -1e4) / temperature, 1)
+        scaled = np.maximum(log_probs, -1e4) / temperature
+        if damping:
+            second, first = np.sort(scaled)[:, -2:].T
+            lead = damping * np.log(1 + (first - second) / damping)
+            scaled[range(len(scaled)), scaled.argmax(1)] = second + lead
+        scaled = log_softmax(scaled, 1)
         truths = logsumexp(np.where(allowed, scaled, -np.inf), 1)
         losses.append(-((1 - doubt) * truths + doubt * scaled.mean(1)).sum())
     return calibration.TEMPERATURES[np.argmin(losses)]
@@ -71,7 +75,7 @@ def test_the_fit_is_that_of_brute_force(seed):
 
     doubt, known = 1 / (photos + 2), labels[:, 1] >= 0
     allowed = [ancestors[1] == fine if fine >= 0 else ancestors[0] == top for top, fine in labels]
-    assert fitted.tree == likeliest(paths, allowed, doubt)
+    assert fitted.tree == likeliest(paths, allowed, doubt, fitted.damping)
     assert fitted.levels == (
         likeliest(levels[0], np.eye(ancestors[0, -1] + 1)[labels[:, 0]], doubt),
         likeliest(levels[1][known], np.eye(classes)[labels[known, 1]], doubt),
@@ -84,19 +88,3 @@ def test_a_few_right_answers_do_not_make_it_certain():
         calibration.fit([right], labels, TREE.ancestors, "main").apply(right, "main").paths
     ).max(1)
     assert_allclose(best, 7 / 8 + 1 / 48, atol=0.01)
-
-
-def test_sure_answers_by_hand():
-    paths = np.log(
-        [
-            [0.95, 0.01, 0.01, 0.01, 0.01, 0.01],  # the sort, rightly
-            [0.92, 0.04, 0.01, 0.01, 0.01, 0.01],  # the sort, wrongly
-            [0.5, 0.46, 0.01, 0.01, 0.01, 0.01],  # the kind, rightly
-            [0.3, 0.1, 0.1, 0.2, 0.2, 0.1],  # only the root
-        ]
-    )
-    labels = np.array([[0, 0, 0], [0, 0, 1], [0, 0, 1], [0, 1, 4]])
-    sure = metrics.sure_answers(decoding.along_tree(paths, TREE.ancestors, 1), labels, TREE, 0.9)
-    figures = [list(level.values()) for level in sure["levels"].values()]
-    assert_allclose(figures, [[25, 100, 100], [25, 100, 97], [50, 50, 93.5]])
-    assert (sure["share"], sure["right"]) == (100, 75)

@@ -23,7 +23,7 @@ def example(capsys, tmp_path, monkeypatch):
 
 
 def test_train_and_predict(example, tiny, groceries):
-    settings = [flag.removeprefix("--config.") for flag in tiny["fast"][1:]]
+    settings = [flag.removeprefix("--config.") for flag in tiny["solved"][1:]]
     out = example("train_and_predict.py", groceries, groceries / "food/root/beet", *settings)
     assert out.count("food > root > beet > beet") == 15 and "('realm', 'kind'," in out
 

@@ -51,8 +51,8 @@ def python(*arguments, cwd=None):
 
 
 def test_it_trains_in_an_event_loop_and_a_thread_and_changes_nothing(tiny, finished, tmp_path):
-    out = python(CALLER, json.dumps(as_overrides(tiny["fast"])), cwd=tmp_path)
-    assert json.loads(out) == [read_results(finished("fast"))] * 2
+    out = python(CALLER, json.dumps(as_overrides(tiny["solved"])), cwd=tmp_path)
+    assert json.loads(out) == [read_results(finished("solved"))] * 2
 
 
 def test_a_config_dict_and_python_values_give_the_commands_run(tiny, finished, cub, tmp_path):

@@ -125,7 +125,9 @@ def test_the_refit_takes_validation_photos_unless_they_are_reported_on():
     for split, steps in ("test", [10, 12]), ("val", [10, 10]):
         config = resolved("fast", 2, 320, 64, train__epochs=1, train__report_split=split)
         assert [p.total_steps for p in config.phases] == steps
-    assert resolved("fast", examples=32).phases[0].total_steps == 500  # little data, more epochs
+    assert (
+        resolved("fast:stepped", examples=32).phases[0].total_steps == 500
+    )  # little data, more epochs
 
 
 def test_the_backbone_can_learn_more_slowly():

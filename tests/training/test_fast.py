@@ -93,7 +93,7 @@ def test_predict_stops_at_the_deepest_sure_level(run, command, tmp_path):
     shown = command("predict", run, photo, flag, "--format=jsonl")
     line = json.loads(shown.out)
     assert line["answer"] == {"level": "plant", **plant} and line["levels"]["sort"] == []
-    assert "Only 8 validation photos" in shown.err
+    assert "Only 8 held-out photos" in shown.err
     (row,) = csv.DictReader(io.StringIO(command("predict", run, photo, flag, "--format=csv").out))
     assert (row["plant"], row["sort"]) == ("apple", "")
     assert "uncertain" in command("predict", run, photo, flag).out

@@ -52,13 +52,14 @@ class Chrf(Method):
     logit_scale: Amount = 100.0
     logit_scale_classes: Count = 1  # a level with fewer gets a smaller scale
     token_weight: Amount = 1.0
+    classifier_bias: bool = False
     label_smoothing: Share = 0.0
     train_views: bool = True
     test_views: bool = True
 
     switches: ClassVar[type[Switches]] = ChrfSwitches
     when_cached: ClassVar[dict[str, Any]] = {"train_views": False, "test_views": False}
-    when_solved: ClassVar[dict[str, Any]] = {"center_bank": False}
+    when_solved: ClassVar[dict[str, Any]] = {"center_bank": False, "classifier_bias": True}
     training_state: ClassVar[tuple[str, ...]] = ("center_bank",)
 
     @property
@@ -84,7 +85,9 @@ class Chrf(Method):
         self.rfm = [self.pooling(regions=count, axis_name=axis) for count in regions]
         self.cof = [self.fusion(weight=self.fusion_weight) for _ in counts[1:] if self.fusion]
         self.token_norm = [BatchNorm(axis_name=axis) for _ in counts]
-        self.classifier = [Classifier(classes, self.dtype) for classes in counts]
+        self.classifier = [
+            Classifier(classes, self.dtype, self.classifier_bias) for classes in counts
+        ]
         self.bank = [CenterBank(classes, self.bank_rate, axis) for classes in counts]
 
     def __call__(self, images: Array, train: bool = False) -> list[Level]:

@@ -1,0 +1,157 @@
+"""The fast recipe in closed form: near-duplicates, answers out of fold, and unknown classes."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from support import predictions, read_metrics, read_results, resolved
+
+import chrf_jax
+from chrf_jax.training import solving
+
+
+@pytest.fixture
+def run(finished):
+    return finished("solved")
+
+
+def test_it_learns_from_every_photo_and_answers_each_out_of_fold(run, groceries):
+    results, (row,) = read_results(run), read_metrics(run)
+    assert results["step"] == 1 and results["top1"]["sort"] == row["out_of_fold/top1/sort"] == 100
+    assert results["calibration_photos"] == 48  # but for the coarse photos, and the lone one
+    by_class = {
+        r["lineage"]: r for r in csv.DictReader((run / "classes.csv").read_text().splitlines())
+    }
+    assert [
+        by_class["food/fruit/apple"][key] for key in ("training_photos", "test_photos", "recall")
+    ] == ["27", "6", "100.0"]
+
+    rows = predictions(run)
+    answers = chrf_jax.load(run).predict(groceries / row["id"] for row in rows)
+    found = [answer["levels"]["sort"][0]["probability"] for answer in answers]
+    assert_allclose(found, [float(row["probability_sort"]) for row in rows], atol=2e-3)
+    assert chrf_jax.load(run).evaluate() == results
+
+
+@pytest.mark.parametrize(
+    "config, flags, fit",
+    [
+        ("fast", {"train__batch_size": 8, "model__token_weight": 1}, "ridge"),
+        ("fast:best", {}, "ridge"),
+        ("fast", {"train__phase2__epochs": 3}, "steps"),
+        ("fast", {"model__label_smoothing": 0.1}, "steps"),
+        ("fast", {"model__branch_stages": 1}, "steps"),
+        *(
+            (f"fast:{name}", {}, "steps")
+            for name in ("stepped", "probe", "rf", "rf_cof", "paper_regions")
+        ),
+    ],
+)
+def test_a_setting_that_needs_steps_gets_them(config, flags, fit):
+    settings = resolved(config, **flags)
+    assert (settings.train.fit, settings.total_steps == 1) == (fit, fit == "ridge")
+
+
+def test_what_must_learn_by_steps_cannot_be_solved():
+    with pytest.raises(chrf_jax.UserError, match="train.fit=ridge needs"):
+        resolved("cub", train__fit="ridge")
+
+
+def test_level_weights_are_those_that_drew_the_labels():
+    rng, ancestors = np.random.default_rng(0), np.array([[0, 0, 1, 1, 2], range(5)])
+    scores = [rng.normal(0, 0.2, (4000, count)) for count in (3, 5)]
+    paths = 3 * scores[0][:, ancestors[0]] + 12 * scores[1]
+    labels = (paths + rng.gumbel(size=paths.shape)).argmax(1)
+    assert_allclose(solving.level_weights(scores, labels, ancestors), [3, 12], rtol=0.15)
+
+
+def test_a_lost_calibration_is_solved_again_but_steps_are_refused(tiny, run, command, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "calibration.json").write_bytes(b"")
+    command("train", *tiny["solved"], f"--workdir={copy}")
+    assert read_results(copy) == read_results(run)
+    err = command(
+        "train", *tiny["solved"], "--config.train.epochs=3", f"--workdir={copy}", status=1
+    ).err
+    assert "train.fit: 'ridge' → 'steps'" in err
+
+
+def write_bursts(root, sightings, seed):
+    """Each sighting is a pattern of its own, so only a sibling tells a photo's class."""
+    rng = np.random.default_rng(seed)
+    for sort in "abcd":
+        (root / sort).mkdir(parents=True)
+        for sighting in range(sightings):
+            scene = rng.uniform(0, 255, (4, 4, 3)).repeat(4, 0).repeat(4, 1)
+            for frame in range(3):
+                pixels = np.clip(scene + rng.normal(0, 4, scene.shape), 0, 255).astype(np.uint8)
+                Image.fromarray(pixels).save(root / sort / f"{sighting}-{frame}.png")
+    return root
+
+
+def test_bursts_do_not_flatter_the_figures(tiny, command, tmp_path):
+    def train(name, *flags):
+        flags = (
+            *tiny["solved"],
+            "--config.data.level_columns=sort",
+            "--config.model.finest_regions=16",
+            *flags,
+        )
+        shown = command("train", *flags, f"--workdir={tmp_path / name}")
+        return shown, read_results(tmp_path / name)
+
+    photos = write_bursts(tmp_path / "photos", 10, 0)
+    shown, honest = train("honest", f"--config.data.root={photos}")
+    assert "Near-duplicates: 120 photos in 40 clusters" in shown.err
+    assert (honest["examples"], honest["groups"], honest["without_duplicates"]) == (24, 8, None)
+    low, high = honest["intervals"]["top1"]["sort"]
+    assert low < 25 < high and read_metrics(tmp_path / "honest")[0]["out_of_fold/top1/sort"] < 50
+    model = chrf_jax.load(tmp_path / "honest")
+    assert model.evaluate() == honest
+    assert model.evaluate(write_bursts(tmp_path / "fresh", 5, 1))["groups"] == 20
+
+    # The user's own split parts eight of the twelve sightings that it tests.
+    tested = [f"{s}/{name}.png" for s in "abcd" for name in ("0-0", "1-0", "2-0", "2-1", "2-2")]
+    ids = (file.relative_to(photos).as_posix() for file in photos.glob("*/*"))
+    rows = (f"{name},{name[0]},{'test' if name in tested else 'train'}" for name in ids)
+    (photos / "split.csv").write_text("\n".join(["path,sort,split", *rows]))
+    shown, leaky = train("leaky", f"--config.data.root={photos / 'split.csv'}")
+    assert "among the training photos (8)" in shown.err and "without duplicates" in shown.out
+    assert leaky["without_duplicates"]["examples"] == 12
+    right = leaky["top1"]["sort"] * 20 - leaky["without_duplicates"]["top1"]["sort"] * 12
+    assert right == pytest.approx(100 * 8)
+
+
+def test_eval_measures_classes_that_the_run_lacks(run, groceries, command, tmp_path):
+    rng, data = np.random.default_rng(0), tmp_path / "data"
+    (data / "food/fruit/plum").mkdir(parents=True)
+    for n in range(6):
+        pixels = np.clip(rng.normal((130, 20, 140), 40, (24, 32, 3)), 0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(data / f"food/fruit/plum/{n}.png")
+    alone = command("eval", run, f"--data={data}", f"--output={tmp_path / 'alone'}").out
+    assert "6 images of classes that the run lacks: food/fruit/plum" in alone
+    shutil.copytree(groceries, data, dirs_exist_ok=True)
+    found = chrf_jax.load(run).evaluate(data)["unknown_classes"]
+    answers = chrf_jax.load(run).predict(data / "food/fruit/plum")
+    assert (
+        found["flagged"] == 100 == 100 * np.mean([a["unknown"] for a in answers])
+        and found["auroc"] > 90
+    )
+    assert found["no_answer"] == pytest.approx(100 * np.mean([not a["answer"] for a in answers]))
+    assert (
+        json.loads((tmp_path / "alone/results.json").read_text())["unknown_classes"]["auroc"]
+        is None
+    )
+
+
+def test_its_maps_are_drawn(run, command, tmp_path):
+    command("explain", run, "--examples=1", "--regions", f"--output={tmp_path}")
+    measured = json.loads((tmp_path / "measures.json").read_text())["runs"][0]
+    assert (
+        "sort" not in measured["empty_maps"]
+        and "Each class" in (tmp_path / "report.html").read_text()
+    )
