@@ -6,15 +6,18 @@ import pathlib
 import subprocess
 
 import numpy as np
+import openpyxl
 import pytest
 from flax.traverse_util import flatten_dict
 from numpy.testing import assert_allclose
-from support import losses, read_metrics, read_results
+from support import losses, read_metrics, read_results, resolved
 
 import chrf_jax
+from chrf_jax import config
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.methods import registry
 from chrf_jax.methods.method import shapes
+from chrf_jax.runs import formats
 from chrf_jax.runs.folder import Run
 
 STORED = pathlib.Path(__file__).parents[1] / "format_1"
@@ -98,7 +101,34 @@ def test_the_run_evaluates_compares_and_resumes(stored, command):
 @pytest.mark.parametrize("preset", EXPECTED["recipes"])
 def test_stored_settings_still_give_the_same_variables(preset, tmp_path):
     """Real runs of these are too large to keep, but their names and shapes decide if they open."""
-    config, digest = EXPECTED["recipes"][preset]
-    (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, **config}))
+    stored, digest = EXPECTED["recipes"][preset]
+    (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, **stored}))
     method = registry.build(Run.open(tmp_path).settings.model, Taxonomy.read("cars").ancestors)
     assert layout(method) == digest
+
+
+@pytest.mark.parametrize("preset", EXPECTED["recipes"])
+def test_the_migration_gives_every_later_setting_a_value(preset):
+    stored, _ = formats.read({"format_version": 1, **EXPECTED["recipes"][preset][0]})
+    assert stored.keys() == resolved(preset).values().keys()
+
+
+def test_an_unfinished_run_resumes_after_its_preset_and_its_tree_have_changed(
+    more, command, monkeypatch
+):
+    (more / "fast.py").write_text(config.SHIPPED["fast"].read_text().replace("= 0.4", "= 0.7"))
+    monkeypatch.setitem(config.SHIPPED, "fast", more / "fast.py")
+    rows = [
+        "realm,kind,plant,sort",
+        *(f"all,{name},{name},{name}" for name in ("gala", "=granny", "banana", "beet", "rare")),
+    ]
+    workbook = openpyxl.Workbook()  # which version 1 passed over
+    for row in rows:
+        workbook.active.append(row.replace("all,gala,gala", "all,fruit,apple").split(","))
+        for cell in workbook.active[workbook.active.max_row]:
+            cell.data_type = "s"
+    workbook.save(more / "photos/taxonomy.xlsx")
+    err = command("train", *MORE["unfinished"]["command"], "--workdir=unfinished").err
+    assert "keeps its own" in err and "model.token_weight at 0.4" in err
+    expected = MORE["unfinished"]["losses_after_resuming"][:3]
+    assert_allclose([loss for _, loss in losses(more / "unfinished")[12:15]], expected, rtol=2e-3)
