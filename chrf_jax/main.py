@@ -107,6 +107,12 @@ def make_parser() -> Parser:
         help="how a photo sat on that screen",
     )
 
+    audit = command("audit", "Find wrong labels, duplicates and small classes, and correct them.")
+    audit.add_argument("run", metavar="RUN")
+    audit.add_argument("--output", required=True, help="a new folder for the tables and the page")
+    audit.add_argument("--data", help="other data, with its own classes")
+    audit.add_argument("--suspects", type=int, default=200, help="the most that the page shows")
+
     export = command("export", "Write a small folder that stands in for the run.")
     export.add_argument("run", metavar="RUN")
     export.add_argument("--output", required=True, help="a new folder, local or gs://")

@@ -1,0 +1,173 @@
+"""One offline page, in which a person decides on each suggestion and saves the table."""
+
+import base64
+import importlib.resources
+import io
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+
+from chrf_jax.audit import listings
+from chrf_jax.audit.findings import Findings, Neighbours, Photo, Suspect, disagree
+from chrf_jax.base import files, tables
+from chrf_jax.base.taxonomy import Names
+from chrf_jax.data import images
+from chrf_jax.explain.markup import Content, Markup, table, tag
+
+SAVED = "corrected.csv"
+LARGE, SMALL = 320, 160  # pixels
+MOST_SETS, MOST_OF_A_SET, MOST_CLASSES = 30, 8, 100
+
+
+def page(found: Findings) -> str:
+    head = (
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", "Audit"),
+        tag("style", _asset("explain", "report.css"), _asset("audit", "page.css")),
+    )
+    body = (
+        tag("h1", f"Audit of {len(found.photos)} photos"),
+        [tag("p", line) for line in listings.summary(found)],
+        [tag("p", line, class_="fault") for line in found.caveats],
+        tag("section", tag("h2", "Suspects"), _suspects(found)),
+        tag("section", tag("h2", "Duplicates"), _duplicates(found)) if found.duplicates else "",
+        tag("section", tag("h2", "Small classes"), _small(found)) if found.small_classes else "",
+        tag("script", _table_as_json(found), type="application/json", id="table"),
+        tag("script", _asset("audit", "page.js")),
+    )
+    return f"<!doctype html>\n{tag('html', tag('head', head), tag('body', body), lang='en')}\n"
+
+
+def _asset(package: str, name: str) -> Markup:
+    return Markup((importlib.resources.files("chrf_jax") / package / name).read_text("utf-8"))
+
+
+def _table_as_json(found: Findings) -> Markup:
+    """Finished lines of CSV, so that the script has only to choose among them."""
+    labels = listings.LabelTable(found)
+    rows = labels.header, *(labels.row(photo, photo.names) for photo in found.photos)
+    header, *lines = (tables.as_csv([row]) for row in rows)
+    changes = {
+        s.photo.number: tables.as_csv([labels.row(s.photo, s.suggestion)]) for s, _ in found.shown
+    }
+    key = files.checksum(json.dumps(lines).encode())
+    content = {"name": SAVED, "key": key, "header": header, "lines": lines, "changes": changes}
+    return Markup(json.dumps(content).replace("<", "\\u003c"))
+
+
+def _suspects(found: Findings) -> Content:
+    doubted = sum(suspect.odds > 1 for suspect in found.suspects)
+    levels = shlex.quote(",".join(found.levels))
+    command = (
+        f"chrf train --config=fast --config.data.root={SAVED} --config.data.level_columns={levels}"
+    )
+    place = (
+        "Prepared data does not tell where its photos lie, so move the saved table into the folder "
+        "that it was prepared from. Then:"
+        if found.photos[0].is_prepared
+        else "The saved table lists every photo, and can lie anywhere on this computer. Then:"
+    )
+    return (
+        tag(
+            "p",
+            f"Another name is likelier than the label for {doubted} photos, and this page shows "
+            f"{len(found.shown)} of them. ",
+            "Raise --suspects for more. " if doubted > len(found.shown) else "",
+            "suspects.csv ranks all. A label changes only if you accept the suggestion.",
+        ),
+        tag("p", place, " ", tag("code", command), class_="note"),
+        tag(
+            "header",
+            tag("button", "Save the corrected table", id="save"),
+            tag("span", id="count", role="status"),
+            tag(
+                "span",
+                "Keys: A accept, R reject, U undecide, J next, K back, S save",
+                class_="note",
+            ),
+        ),
+        [_card(*each) for each in found.shown],
+    )
+
+
+def _card(suspect: Suspect, near: Neighbours) -> Markup:
+    photo, suggestion = suspect.photo, suspect.suggestion
+    facts = [f"score {suspect.score:.3f}", photo.split, photo.record.group, photo.record.id]
+    heading = tag(
+        "h3",
+        tag("span", _name(photo.names, suggestion), class_="given"),
+        " → ",
+        tag("span", _name(suggestion, photo.names), class_="suggested"),
+        tag("span", "likely wrong", class_="flag fault") if suspect.likely_wrong else "",
+    )
+    buttons = (
+        tag("button", "Accept the suggestion", value="accept"),
+        tag("button", "Reject: keep the label", value="reject"),
+    )
+    others = (
+        _row("Its duplicate", [suspect.twin] if suspect.twin else []),
+        _row("Most similar", near.similar),
+        _row("Most similar with its label", near.with_its_label),
+    )
+    return tag(
+        "article",
+        tag("div", _picture(photo, LARGE), class_="photo"),
+        tag(
+            "div",
+            heading,
+            tag("p", " · ".join(filter(None, facts)), class_="note"),
+            tag("div", others, class_="others"),
+            tag("p", buttons),
+        ),
+        class_="suspect",
+        tabindex=0,
+        data_photo=photo.number,
+    )
+
+
+def _name(names: Names, beside: Names) -> str:
+    """Namesakes need their lineage."""
+    return " / ".join(names) if names[-1] == beside[-1] else names[-1]
+
+
+def _duplicates(found: Findings) -> Content:
+    shown = found.duplicates[:MOST_SETS]
+    note = f"{len(shown)} of {len(found.duplicates)} sets, each with up to {MOST_OF_A_SET} photos."
+    return tag("p", note, " duplicates.csv lists all."), tag(
+        "div", map(_duplicate_set, shown), class_="others"
+    )
+
+
+def _duplicate_set(members: list[Photo]) -> Content:
+    each_name = list({photo.names: photo for photo in reversed(members)}.values())
+    photos = each_name + [photo for photo in members if photo not in each_name]
+    heading = f"{len(members)} photos" + (", with two names" if disagree(members) else "")
+    return _row(heading, photos[:MOST_OF_A_SET], with_ids=True)
+
+
+def _small(found: Findings) -> Content:
+    rows = [
+        ("/".join(names), "".join(other[-1:]), photos, groups)
+        for names, photos, groups, other in found.small_classes[:MOST_CLASSES]
+    ]
+    note = f"{len(rows)} of {len(found.small_classes)} classes. small_classes.csv lists all."
+    return tag("p", note), table([("class", "looks like", "photos", "groups"), *rows], labels=2)
+
+
+def _row(heading: str, photos: Sequence[Photo], with_ids: bool = False) -> Content:
+    def caption(photo: Photo) -> Iterable[Markup]:
+        yield tag("div", photo.names[-1])
+        if with_ids:
+            yield tag("div", f"{photo.record.id} {photo.split}", class_="note")
+
+    figures = [tag("figure", _picture(p, SMALL), tag("figcaption", caption(p))) for p in photos]
+    return tag("div", tag("h4", heading), tag("div", figures, class_="row small")) if photos else ""
+
+
+def _picture(photo: Photo, side: int) -> Markup:
+    image, file = images.from_bytes(photo.record.image.read_bytes(), side), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "JPEG", quality=80)
+    source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return tag("img", src=source, alt=photo.record.id, title=photo.record.id)
