@@ -19,7 +19,6 @@ from chrf_jax.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
-ODDS = 50  # a label is likely wrong if the suggestion is this many times as probable
 ENOUGH = 5  # groups in a class: with fewer, a fifth of it cannot be held out
 SIMILAR, ALIKE_NAMED = 4, 2
 
@@ -50,7 +49,7 @@ class Suspect(NamedTuple):
 
     @property
     def likely_wrong(self) -> bool:
-        return self.odds > (1 if self.twin else ODDS)
+        return self.odds > (1 if self.twin else scoring.ODDS)
 
 
 class Neighbours(NamedTuple):
@@ -128,9 +127,9 @@ def among(
         twins |= dict.fromkeys((photo.number for photo in members), named)
     suspects = []
     for v in (verdict for verdict in verdicts if verdict.checked):
-        names, odds = tree.lineages[v.level][v.suggestion], v.of_suggestion / (v.of_label + 1e-300)
+        names = tree.lineages[v.level][v.suggestion]
         twin = twins.get(v.photo, {}).get(names)
-        suspects.append(Suspect(photos[v.photo], names, 1 - v.of_label, odds, twin))
+        suspects.append(Suspect(photos[v.photo], names, 1 - v.of_label, v.odds, twin))
 
     # Where there is no room for all, the likely wrong come first.
     doubted = [suspect for suspect in suspects if suspect.odds > 1]
@@ -184,7 +183,7 @@ def _small_classes(
     answers = defaultdict[int, Counter[int]](Counter)
     for v in verdicts:
         label = int(finest[v.photo])
-        answers[label][v.suggestion if v.of_suggestion > v.of_label else label] += 1
+        answers[label][v.suggestion if v.odds > 1 else label] += 1
     small = []
     for label, names in enumerate(tree.paths):
         if sizes[label] < ENOUGH:

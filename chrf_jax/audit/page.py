@@ -4,6 +4,7 @@ import base64
 import importlib.resources
 import io
 import json
+import posixpath
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -106,7 +107,7 @@ def _card(suspect: Suspect, near: Neighbours) -> Markup:
         tag("button", "Reject: keep the label", value="reject"),
     )
     others = (
-        _row("Its duplicate", [suspect.twin] if suspect.twin else []),
+        _row("Its copy or near-duplicate", [suspect.twin] if suspect.twin else []),
         _row("Most similar", near.similar),
         _row("Most similar with its label", near.with_its_label),
     )
@@ -134,9 +135,11 @@ def _name(names: Names, beside: Names) -> str:
 def _duplicates(found: Findings) -> Content:
     shown = found.duplicates[:MOST_SETS]
     note = f"{len(shown)} of {len(found.duplicates)} sets, each with up to {MOST_OF_A_SET} photos."
-    return tag("p", note, " duplicates.csv lists all."), tag(
-        "div", map(_duplicate_set, shown), class_="others"
-    )
+    return tag(
+        "p",
+        note,
+        " duplicates.csv lists all. Like things in one pose can pass for near-duplicates.",
+    ), tag("div", map(_duplicate_set, shown), class_="others")
 
 
 def _duplicate_set(members: list[Photo]) -> Content:
@@ -159,7 +162,7 @@ def _row(heading: str, photos: Sequence[Photo], with_ids: bool = False) -> Conte
     def caption(photo: Photo) -> Iterable[Markup]:
         yield tag("div", photo.names[-1])
         if with_ids:
-            yield tag("div", f"{photo.record.id} {photo.split}", class_="note")
+            yield tag("div", f"{posixpath.basename(photo.record.id)} {photo.split}", class_="note")
 
     figures = [tag("figure", _picture(p, SMALL), tag("figcaption", caption(p))) for p in photos]
     return tag("div", tag("h4", heading), tag("div", figures, class_="row small")) if photos else ""

@@ -12,14 +12,15 @@ from chrf_jax.training.ridge import BLOCK, Ridge
 from chrf_jax.training.solving import WEIGHING_PHOTOS, level_weights, on_disk
 
 MAX_SIDE = 8192  # of the matrix that the ridge factorises
+ODDS = 50  # a label is likely wrong if the suggestion is this many times as probable
 
 
 class Verdict(NamedTuple):
     photo: int
     level: int  # the finest at which the photo has a label
     suggestion: int  # the likeliest other class of that level
-    of_label: float  # probabilities
-    of_suggestion: float
+    of_label: float  # its probability
+    odds: float  # of the suggestion against the label
     checked: bool  # whether another group shows what the label looks like
 
 
@@ -40,7 +41,7 @@ def stored(embeddings: Iterable[np.ndarray], count: int) -> np.ndarray:
 def _count_sketch(width: int) -> scipy.sparse.csr_array:
     """Adds each column, with a random sign, to one of fewer columns."""
     rng = np.random.default_rng(0)
-    signs, columns = rng.choice(np.float32([-1, 1]), width), rng.permutation(width) % MAX_SIDE
+    signs, columns = rng.choice(np.array([-1, 1], "f"), width), rng.permutation(width) % MAX_SIDE
     return scipy.sparse.csr_array((signs, (np.arange(width), columns)))
 
 
@@ -55,15 +56,31 @@ def verdicts(
 
     labels: [photos, levels]. folds: [photos], equal within a group. ancestors: [levels, classes].
     """
-    finest, classes = labels[:, -1], ancestors.shape[1]
-    ridge, scores = Ridge(features, finest, classes, penalty), on_disk(len(labels), classes)
-    for rows, left_out in ridge.left_out(folds):
-        scores[rows] = left_out
-    coarse = np.flatnonzero(finest < 0)  # these have taught nothing
-    for rows in np.split(coarse, range(BLOCK, len(coarse), BLOCK)):
-        scores[rows] = features[rows] @ ridge.weights
+    scores, checked = on_disk(len(labels), ancestors.shape[1]), _has_teachers(labels, folds)
 
-    checked = _has_teachers(labels, folds)
+    def judged(teaching: np.ndarray, asked: np.ndarray) -> list[Verdict]:
+        """Renews the scores of the photos that are asked about."""
+        ridge = Ridge(features, teaching, ancestors.shape[1], penalty)
+        for rows, left_out in ridge.left_out(folds):
+            scores[rows[asked[rows]]] = left_out[asked[rows]]
+        coarse = np.flatnonzero(asked & (teaching < 0))
+        for rows in np.split(coarse, range(BLOCK, len(coarse), BLOCK)):
+            scores[rows] = features[rows] @ ridge.weights
+        return _from_scores(scores, labels, checked, ancestors)
+
+    first = judged(labels[:, -1], np.ones(len(labels), bool))
+    # Wrong labels vouch for each other, so the rest are judged again without the plain ones.
+    trusted, kept = labels.copy(), np.ones(len(labels), bool)
+    kept[[v.photo for v in first if v.checked and v.odds > ODDS]] = False
+    trusted[~kept] = -1
+    asked = kept & _has_teachers(trusted, folds)
+    return first if kept.all() or not asked.any() else judged(trusted[:, -1], asked)
+
+
+def _from_scores(
+    scores: np.ndarray, labels: np.ndarray, checked: np.ndarray, ancestors: np.ndarray
+) -> list[Verdict]:
+    finest = labels[:, -1]
     some = np.random.default_rng(0).permutation(np.flatnonzero(checked & (finest >= 0)))
     some = some[:WEIGHING_PHOTOS]
     (sharpness,) = level_weights([scores[some]], finest[some], ancestors[-1:])
@@ -73,7 +90,8 @@ def verdicts(
         if len(shares) > 1:
             own, shares[labels[photo, level]] = float(shares[labels[photo, level]]), -1
             best = int(shares.argmax())
-            found.append(Verdict(photo, level, best, own, float(shares[best]), checked[photo]))
+            odds = float(shares[best]) / (own + 1e-300)
+            found.append(Verdict(photo, level, best, own, odds, checked[photo]))
     return sorted(found, key=lambda verdict: verdict.of_label)
 
 

@@ -75,13 +75,17 @@ def test_all_are_ranked_however_few_are_shown():
     assert len(list(listings.suspects(found))) == 1 + 38
 
 
-def test_scores_follow_a_ridge_that_is_fitted_without_the_group():
+@pytest.mark.parametrize("odds", [np.inf, 3])
+def test_scores_follow_a_ridge_without_the_group_and_the_plainly_wrong(odds, monkeypatch):
+    monkeypatch.setattr(scoring, "ODDS", odds)
     rng = np.random.default_rng(0)
     labels, folds = np.arange(30) % 2, np.arange(30) // 3
-    x = unit(rng.normal(size=(30, 8)) + labels[:, None])
+    x = unit(rng.normal(size=(30, 8)) + 2 * labels[:, None] - 1)
+    labels[0] = 1
     margins = []
     for photo in range(30):
         kept = folds != folds[photo]
+        kept[0] &= odds == np.inf
         weights = np.linalg.solve(
             x[kept].T @ x[kept] + 0.1 * np.eye(8), x[kept].T @ (2 * labels[kept] - 1)
         )
