@@ -65,7 +65,7 @@ def verdicts(
             scores[rows[asked[rows]]] = left_out[asked[rows]]
         coarse = np.flatnonzero(asked & (teaching < 0))
         for rows in np.split(coarse, range(BLOCK, len(coarse), BLOCK)):
-            scores[rows] = features[rows] @ ridge.weights
+            scores[rows] = features[rows] @ ridge.kernel + ridge.bias
         return _from_scores(scores, labels, checked, ancestors)
 
     first = judged(labels[:, -1], np.ones(len(labels), bool))
