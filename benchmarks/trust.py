@@ -17,9 +17,14 @@ import numpy as np
 from PIL import Image
 
 import chrf_jax
+from chrf_jax import nn
 from chrf_jax.base import tables
 from chrf_jax.data.dataset import Dataset, Record
+from chrf_jax.data.images import Preparation
 from chrf_jax.data.sources import open_dataset
+from chrf_jax.evaluation import hierarchy
+from chrf_jax.evaluation.answering import Rule
+from chrf_jax.inference.trunk_cache import TrunkCache
 
 Figures = Iterator[dict[str, Any]]
 
@@ -73,17 +78,48 @@ class Trials:
             )
         }
         yield model.results["sure_answers"]
+        predictor, variables, _ = model._trained
+        answers = predictor.answer(variables, self.data.splits["test"])
+
+        def under(rule: Rule) -> dict[str, Any]:
+            sure = hierarchy.sure_answers(answers, self.data.taxonomy, rule)
+            finest = {"finest_share": sure["levels"][self.finest]["share"]}
+            return {
+                key: sure[key] for key in ("min_confidence", "share", "right", "interval")
+            } | finest
+
+        fixed = [under(Rule(t, t)) for t in np.arange(1000) / 1000]
         for share in 0.9, 0.95, 0.99:
-            for key in "accuracy", "min_confidence":
-                sure = model.evaluate(**{key: share})["sure_answers"]
-                finest = sure["levels"][self.finest]["share"]
-                yield {key: share, "finest_share": finest} | {
-                    k: sure[k] for k in ("share", "right", "interval")
-                }
+            ours = under(model._rule(None, share))
+            as_right = (each for each in fixed if (each["right"] or 0) >= (ours["right"] or 100))
+            yield {
+                "accuracy": share,
+                **ours,
+                "lowest_fixed_threshold_as_right": next(as_right, None),
+            }
         if self.flags.other:
             yield {
                 "other_data": model.evaluate(self.flags.other)["unknown_classes"] | {"names": None}
             }
+
+    def probe(self) -> Figures:
+        """scikit-learn's logistic regression on the standardised class and mean tokens."""
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        backbone, layers = nn.load_pretrained("dinov2-small")
+        variables = {kind: {"trunk": each} for kind, each in layers.items()}
+        cache = TrunkCache(nn.Method(backbone, ()), Preparation(224, 224), variables)
+        cache.fill(list(self.data.records()), 1, lambda: False)
+
+        def examples(split: str) -> tuple[list[np.ndarray], list[int]]:
+            tokens = (cache.load(record).astype("f") for record in self.data.splits[split])
+            labels = [record.labels[-1] for record in self.data.splits[split]]
+            return [np.r_[each[0], each[1:].mean(0)] for each in tokens], labels
+
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        yield {"top1": 100 * probe.fit(*examples("train")).score(*examples("test"))}
 
     def unknown(self) -> Figures:
         """Every fourth class is left out of training."""
@@ -134,7 +170,7 @@ class Trials:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=["accuracy", "unknown", "coarse", "bursts"])
+    parser.add_argument("trial", choices=["accuracy", "probe", "unknown", "coarse", "bursts"])
     parser.add_argument("data")
     parser.add_argument("other", nargs="?", help="for accuracy: photos of quite other things")
     parser.add_argument("--config", default="fast")
