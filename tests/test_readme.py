@@ -33,7 +33,12 @@ def test_the_readmes_commands_run(tiny, groceries, command, tmp_path, monkeypatc
     for line in found:
         arguments = shlex.split(line, comments=True)
         command(*arguments, *(flag for word in arguments for flag in smaller.get(word, ())))
-    for made in "explained/report.html", "model/model.safetensors", "runs/cub-seed0/results.json":
+    for made in (
+        "explained/report.html",
+        "audit/suspects.csv",
+        "model/model.safetensors",
+        "runs/cub-seed0/results.json",
+    ):
         assert (tmp_path / made).exists()
 
 
