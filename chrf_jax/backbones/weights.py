@@ -33,14 +33,17 @@ class Pretrained(NamedTuple):
 def load_pretrained(backbone: Backbone | str = "resnet50", weights: str = "auto") -> Pretrained:
     """weights: a name on the Hugging Face hub, a safetensors file or its folder, or `auto`."""
     found = backbones.find(backbone)
-    if weights == "auto":
-        bare = dataclasses.replace(found, dilate=False)
-        name = next((name for name, each in backbones.BACKBONES.items() if each == bare), "")
-        weights = next(iter(backbones.published_weights(name, found)), "")
-        if not weights or (not name and "{backbone}" in found.checkpoints[0].name):
-            raise UserError("This backbone has no default weights. Name them.")
+    known = [
+        name
+        for each, shipped in backbones.BACKBONES.items()
+        if shipped == dataclasses.replace(found, dilate=False)
+        for name in backbones.published_weights(each, found)
+    ] or [card.name for card in found.checkpoints if "{backbone}" not in card.name]
+    if weights == "auto" and not (weights := next(iter(known), "")):
+        raise UserError("This backbone has no default weights. Name them.")
     card, variables = convert(tensors.read(hub.weights_file(weights)), found, weights)
-    mean, deviation = hub.stated_normalization(weights) or (card.mean, card.deviation)
+    stated = None if weights in known else hub.stated_normalization(weights)
+    mean, deviation = stated or (card.mean, card.deviation)
     return Pretrained(dataclasses.replace(found, mean=mean, deviation=deviation), variables)
 
 
