@@ -28,6 +28,7 @@ END = "end"  # a row that we add, to see whether an open quotation swallows it
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
+NUMBER = r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 
 
 def heading(text: str) -> str:
@@ -234,12 +235,15 @@ def _text(cell: str) -> str:
     return sys.intern(cell[1:] if cell[:1] == "'" and re.match(FORMULA, cell) else cell)
 
 
-def as_csv(rows: Rows) -> str:
+def as_csv(rows: Rows, numbers: bool = False) -> str:
+    """numbers: whether text such as -33.9 is a number, and not a name."""
+
+    def guarded(cell: object) -> object:
+        formula = isinstance(cell, str) and re.match(FORMULA, cell)
+        return f"'{cell}" if formula and not (numbers and re.fullmatch(NUMBER, str(cell))) else cell
+
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell for cell in row]
-        for row in rows
-    )
+    csv.writer(text, lineterminator="\n").writerows(map(guarded, row) for row in rows)
     return text.getvalue()
 
 

@@ -18,11 +18,13 @@ class Format(NamedTuple):
 
 
 def as_jsonl(given: Questions, taxonomy: Taxonomy) -> Format:
+    titles = [f"{t} ({n + 1})" if t in given.titles[:n] else t for n, t in enumerate(given.titles)]
+
     def lines(question: Question, answer: Answer | None) -> str:
         if not given.from_table:
             return json.dumps(answer) + "\n" if answer else ""
         entry = (answer or {"answer": None}) | {
-            "row": dict(zip(given.titles, question.cells, strict=True))
+            "row": dict(zip(titles, question.cells, strict=True))
         }
         if given.group_column is not None:
             entry["group"] = question.cells[given.group_column]
@@ -56,7 +58,7 @@ def as_csv(given: Questions, taxonomy: Taxonomy) -> Format:
 
     def lines(question: Question, answer: Answer | None) -> str:
         unanswered = [[*question.cells, *[""] * len(ours)]] if given.from_table else []
-        return tables.as_csv(rows(question, answer) if answer else unanswered)
+        return tables.as_csv(rows(question, answer) if answer else unanswered, numbers=True)
 
     return Format(tables.as_csv([[*given.titles, *ours]]), lines)
 

@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image
 
 from chrf_jax.base import files
-from chrf_jax.base.errors import UserError
+from chrf_jax.base.errors import UserError, some
 from chrf_jax.base.progress import image_bar
 from chrf_jax.commands import answer_formats, runtime
 from chrf_jax.commands.resumable import Resumable
@@ -22,6 +22,7 @@ from chrf_jax.runs.folder import Run
 log = logging.getLogger(__name__)
 
 PHOTOS_AT_ONCE = 8
+SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".md": "table", ".txt": "table"}
 OPTIONS = "top_k", "decode", "min_confidence", "accuracy"
 
 
@@ -31,9 +32,11 @@ def run(flags: argparse.Namespace) -> int:
     given = questions.read(flags.photos, flags.image_column, flags.group_column)
     options = {key: getattr(flags, key) for key in OPTIONS}
     options["only"] = None if flags.only is None else questions.names(flags.only, opened.taxonomy)
-    kind = flags.format or pathlib.PurePath(flags.output or "").suffix[1:].lower()
-    if kind not in answer_formats.FORMATS:
-        kind = "csv" if given.from_table or flags.output else "table"
+    suffix = pathlib.PurePath(flags.output or "").suffix.lower()
+    kind = flags.format or SUFFIXES.get(suffix)
+    if suffix and not kind:
+        raise UserError(f"--output must end in {some(SUFFIXES)}, unless you give --format.")
+    kind = kind or ("csv" if given.from_table or flags.output else "table")
     with runtime.computing():
         model = Model(flags.run)
         model.predict([], **options)  # a wrong option fails before any output
@@ -74,7 +77,11 @@ def _to_file(
             answers, failed = answer(chunk)
             output.add("".join(map(shown.lines, chunk, answers)), len(chunk), failed)
             bar.update(sum(len(each.paths) for each in chunk))
-    log.info("Wrote %s. Unreadable photos: %d.", output.file, output.failures)
+    log.info("Wrote %s.", output.file)
+    if output.failures:
+        log.warning(
+            "Unreadable photos: %d. To try them all again, delete that file.", output.failures
+        )
     return int(output.failures > 0)
 
 

@@ -30,6 +30,11 @@ class Resumable:
                     "options. Choose another --output."
                 )
             kept += self._sound(notes[1:])
+            # A disk that dropped out fails all that follows, so the last failures are tried again.
+            while len(kept) > 2 and kept[-1].split()[3] != kept[-2].split()[3]:
+                kept.pop()
+            if kept[1:]:
+                self._size, self._crc, self.done, self.failures = map(int, kept[-1].split())
         self.file.parent.mkdir(parents=True, exist_ok=True)
         files.write_text(files.absolute(self._notes), "".join(f"{line}\n" for line in kept))
         with self.file.open("ab") as file:
@@ -41,13 +46,13 @@ class Resumable:
             for count, note in enumerate(notes):
                 if len(fields := note.split()) != 4 or not all(map(str.isdigit, fields)):
                     return notes[:count]
-                size, crc, done, failures = map(int, fields)
+                size, crc, _, _ = map(int, fields)
                 content = file.read(size - self._size)
                 if len(content) < size - self._size or b"\0" in content:
                     return notes[:count]
                 if zlib.crc32(content, self._crc) != crc:
                     raise UserError(f"{self.file} has been edited. Choose another --output.")
-                self._size, self._crc, self.done, self.failures = size, crc, done, failures
+                self._size, self._crc = size, crc
         return notes
 
     @property

@@ -1,8 +1,8 @@
 """What `chrf predict` is asked about: photos, folders or a table, and a list of names."""
 
-import logging
 import pathlib
 import re
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,8 +13,6 @@ from chrf_jax.data import downloads, given, placeholders
 from chrf_jax.data.layouts import locating, table
 from chrf_jax.data.layouts.labels import Entry, Photo
 from chrf_jax.data.options import Options
-
-log = logging.getLogger(__name__)
 
 
 class Question(NamedTuple):
@@ -110,10 +108,17 @@ def names(listed: str, taxonomy: Taxonomy) -> list[str]:
 
 
 def _column_of_names(rows: list[list[str]], known: set[str], taxonomy: Taxonomy) -> list[str]:
-    """The finest in a table: the one in which the model knows the most different names."""
+    """The one with the finest names, and then with the most that the model knows."""
+    depths = {plain(name): depth for depth, level in enumerate(taxonomy.names) for name in level}
+
+    def fitness(cells: list[str]) -> tuple[bool, float, int]:
+        found = [depths[name] for name in known & set(map(plain, cells))]
+        headed = plain(taxonomy.levels[-1]) in map(plain, cells[:12])
+        return headed, statistics.median(found or [-1]), len(found)
+
     width = max(map(len, rows), default=0)
     columns = [[row[n] for row in rows if n < len(row) and row[n]] for n in reversed(range(width))]
-    column = max(columns, key=lambda cells: len(known & set(map(plain, cells))), default=[])
+    column = max(columns, key=fitness, default=[])
     headings = {*map(plain, taxonomy.levels), "name", "names", "scientific name", "scientificname"}
     start = next(
         (n + 1 for n, cell in enumerate(column[:12]) if plain(cell) in headings - known), 0

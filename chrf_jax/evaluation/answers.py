@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from chrf_jax.base import files
 from chrf_jax.data import groups
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import answering, decoding
@@ -28,10 +29,15 @@ class Answers:
     statistics: dict[str, np.ndarray]  # [images] each
     novelty: np.ndarray | None = None  # [images, levels + 1]
     calibration_photos: int = 0
+    set_novelty: bool = False  # the known photos of `novelty` are among these
 
     @property
     def main(self) -> list[Ranking]:
         return self.outputs[self.main_output]
+
+
+def mark(records: Sequence[Record]) -> str:
+    return files.checksum(" ".join(record.digest for record in records).encode())
 
 
 class Judge(NamedTuple):
@@ -68,4 +74,5 @@ class Judge(NamedTuple):
             statistics,
             shares,
             self.calibration.photos if self.calibration else 0,
+            self.novelty is not None and self.novelty.drawn_from == mark(records),
         )

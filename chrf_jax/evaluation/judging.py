@@ -8,7 +8,7 @@ import numpy as np
 from chrf_jax.data import groups
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import answering, calibration, novelty
-from chrf_jax.evaluation.answers import Answers, Judge
+from chrf_jax.evaluation.answers import Answers, Judge, mark
 from chrf_jax.methods.method import Prediction
 
 Predictions = Callable[[], Iterable[Prediction]]  # for the records, as often as it is called
@@ -30,12 +30,16 @@ def calibrated(
 
 
 def familiar_with(
-    judge: Judge, predictions: Predictions, records: Sequence[Record], by_class: bool
+    judge: Judge,
+    predictions: Predictions,
+    records: Sequence[Record],
+    drawn_from: Sequence[Record] = (),
 ) -> Judge:
-    """by_class: whether to learn from the labels how far each class usually leads."""
+    """drawn_from: the split that the records are a sample of. Then their labels are not used."""
     labels, leads, done = np.array([record.labels for record in records]), [], 0
     for prediction in predictions():
         truth = labels[done : (done := done + len(prediction.paths))]
         leads.append(novelty.Leads.of(prediction.log_probs[judge.method_output], truth))
     counts, keys = [max(level) + 1 for level in judge.ancestors], list(map(groups.key, records))
-    return judge._replace(novelty=novelty.fit(leads, counts, labels if by_class else None, keys))
+    fitted = novelty.fit(leads, counts, None if drawn_from else labels, keys)
+    return judge._replace(novelty=dataclasses.replace(fitted, drawn_from=mark(drawn_from)))

@@ -52,6 +52,7 @@ class Novelty:
     usual_leads: Sequence[Sequence[float]]  # [level][class]
     usual_scatter: Sequence[float]  # [level]
     quantiles: Sequence[Sequence[float]]  # of their familiarity at each level, then at all together
+    drawn_from: str = ""  # marks the split that they are of, on which 5% are flagged by design
 
     def shares(self, log_probs: Sequence[ArrayLike]) -> np.ndarray:
         """[batch, levels + 1]: the share of known photos that look more familiar.
@@ -64,7 +65,10 @@ class Novelty:
         )
         familiarity = _familiarity(leads, usual, self.usual_scatter, list(map(len, self._usual)))
         pairs = zip(familiarity.T, self.quantiles, strict=True)
-        return 1 - np.stack([np.interp(level, known, STEPS) for level, known in pairs], 1)
+        shares = 1 - np.stack([np.interp(level, known, STEPS) for level, known in pairs], 1)
+        # One known photo in so many is the least familiar, so a few cannot call any unknown.
+        shares[:, -2] = np.minimum(shares[:, -2], self.photos / (self.photos + 1))
+        return shares
 
     @functools.cached_property
     def _usual(self) -> list[np.ndarray]:

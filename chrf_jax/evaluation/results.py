@@ -38,7 +38,7 @@ def summarize(
         name: metrics.accuracy(rankings, labels, taxonomy)
         for name, rankings in answers.outputs.items()
     }
-    unknown = None if answers.novelty is None else novelty.is_unknown(answers.novelty)
+    shares = None if answers.set_novelty else answers.novelty
     results = {
         "step": step,
         "split": split,
@@ -56,7 +56,7 @@ def summarize(
         "calibration_photos": answers.calibration_photos,
         "sure_answers": rule and hierarchy.sure_answers(answers, taxonomy, rule),
         **hierarchy.operating_curve(answers, taxonomy),
-        "flagged_unknown": None if unknown is None else metrics.percent(unknown),
+        "flagged_unknown": None if shares is None else metrics.percent(novelty.is_unknown(shares)),
         "unknown_classes": None,
         "full_benchmark": not data_note,
         "data_note": data_note,

@@ -96,6 +96,8 @@ def _given(allowed: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
 
 def together(photos: Sequence[Scores]) -> Scores:
     """One row for a group: its photos' mean. A burst repeats itself, so it earns no more trust."""
+    if len(photos) == 1:
+        return photos[0]
 
     def mean(log_probs: Iterable[np.ndarray]) -> np.ndarray:
         rows = np.concatenate(list(log_probs))

@@ -33,8 +33,8 @@ def latest_step(run_folder: epath.Path) -> int:
     return next(iter(steps(run_folder)), 0)
 
 
-def sound_step(run_folder: epath.Path, sharding: Sharding) -> int:
-    """The latest checkpoint that can be read whole. 0 if there is none at all."""
+def sound_step(run_folder: epath.Path, sharding: Sharding, needed: bool = True) -> int:
+    """The latest checkpoint that can be read whole. 0 if there is none, or none is `needed`."""
     faults = []
     for step in steps(run_folder):
         try:
@@ -46,7 +46,7 @@ def sound_step(run_folder: epath.Path, sharding: Sharding) -> int:
         if faults:
             log.warning("%s\nGoing on from the one before, at step %d.", faults[0], step)
         return step
-    if faults:
+    if faults and needed:
         raise UserError(f"{faults[0]}\nRestore it from a copy, or choose another --workdir.")
     return 0
 
@@ -63,7 +63,7 @@ def set_aside(run_folder: epath.Path, after: int) -> None:
 def restore(run_folder: epath.Path, step: int, item: str, shapes: Any, sharding: Sharding) -> Any:
     """Reads one of `ITEMS`. Without `shapes`, it has the structure in which it was stored."""
     folder = run_folder / "checkpoints" / str(step)
-    cure = "If it is a copy, copy it again. Or give the training command again, to redo its steps."
+    cure = "Restore it from a copy, or give the training command again, which redoes what it can."
     with (
         _faults(f"Cannot read the checkpoint {folder}", cure),
         ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader,

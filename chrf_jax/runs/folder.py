@@ -121,6 +121,8 @@ class Run:
         """Of near-duplicates, by digest. None if they were not looked for."""
         if not self._wrote(DUPLICATES_FILE):
             return None
+        if self.records["checksums"].get(DUPLICATES_FILE) == files.checksum(b""):
+            return {}
         lines = [line.split() for line in self.read(DUPLICATES_FILE).decode().splitlines()]
         return {digest: line[0] for line in lines for digest in line}
 
@@ -203,6 +205,8 @@ class Run:
             name == CALIBRATION_FILE and self.settings.calibration_step < self.settings.total_steps
         ):
             cure = "train anew in another --workdir"  # its photos are no longer unseen
+        elif name == DUPLICATES_FILE:
+            cure = "train anew in another --workdir"
         return Damaged(f"{self.folder / name} {fault}.\nRestore it from a copy, or {cure}.")
 
     def write(

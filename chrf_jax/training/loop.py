@@ -88,7 +88,9 @@ class _Trainer:
             unseen = plan.settings.calibration_step == self.step and plan.validation
             known = (unseen or reported)[:: -(-len(unseen or reported) // FAMILIAR_PHOTOS)]
             predictions = self._predictions(variables, known)
-            self._keep(judging.familiar_with(self.predictor.judge, predictions, known, False))
+            self._keep(
+                judging.familiar_with(self.predictor.judge, predictions, known, unseen or reported)
+            )
         return self.predictor.answer(variables, reported, self._check_for_stop)
 
     def _take_steps(self, variables: Variables, cache: Loader | None) -> Variables:
@@ -117,7 +119,7 @@ class _Trainer:
         )
         self.step, held_out = 1, (solved.predictions, solved.records)
         if solved.records:
-            judge = judging.familiar_with(self.predictor.judge, *held_out, by_class=True)
+            judge = judging.familiar_with(self.predictor.judge, *held_out)
             judge, answers = judging.calibrated(judge, *held_out)
             self._keep(judge)
             top1 = self._log_accuracy("out_of_fold", answers)

@@ -90,12 +90,13 @@ class Plan:
     def looks_for_near_duplicates(self) -> bool:
         """Once, if the trunk's output is needed anyway, and the data does not give every group."""
         wanted = self.settings.data.keep_groups and self.settings.train.caches_trunk
-        return wanted and not self.step and not all(r.group for r in self.found.records())
+        new = not self.step and self.clusters is None
+        return wanted and new and not all(record.group for record in self.found.records())
 
     def write(self) -> None:
         """Also removes what training will outdate."""
         outdated = [folder.RESULTS_FILE, folder.PREDICTIONS_FILE, folder.CLASSES_FILE]
-        outdated += folder.NOVELTY_FILE, folder.DUPLICATES_FILE
+        outdated += folder.NOVELTY_FILE, *[folder.DUPLICATES_FILE] * (self.clusters is None)
         checksums = {}
         if self.step <= self.settings.calibration_step:
             outdated.append(folder.CALIBRATION_FILE)
@@ -129,31 +130,33 @@ class Plan:
 def make_plan(request: Request, run: Run) -> Plan:
     own = under("model", request.values).items()
     run.check_ownership(f"{key}.py" for key, value in own if own_code.is_own(value))
-    step = checkpoints.sound_step(run.folder, replicated(devices.make_mesh()))
-    if not step and run.has(folder.RESULTS_FILE):
+    begun = bool(checkpoints.steps(run.folder))
+    solved = begun and Run.open(run.folder).settings.train.fit == "ridge"  # which is soon redone
+    step = checkpoints.sound_step(run.folder, replicated(devices.make_mesh()), needed=not solved)
+    if not begun and run.has(folder.RESULTS_FILE):
         raise UserError(
             f"{run.folder} has results but no checkpoint. Delete it, or choose another --workdir."
         )
-    asked = request.continuing(Run.open(run.folder)) if step else request
+    asked = request.continuing(Run.open(run.folder)) if begun else request
     for name in phase_names(asked.values):
         devices.check_batch_size(recipe.asked_phase(asked.values, name).batch_size)
-    found, clusters, dataset = _read_data(asked, run if step else None)
+    found, clusters, dataset = _read_data(asked, run if begun else None)
     settings = _resolve(asked, dataset)
     provenance, record = _provenance(asked, settings, dataset), _record(asked, settings)
 
     pretrained: Variables = {}
-    if step:
+    if begun:
         settings = _resumed(run, step, settings, provenance, dataset)
         _remark_on_kept(settings, _resolve(request, dataset))
         provenance = run.provenance | {"recipe_changes": provenance["recipe_changes"]}
         record = run.records["request"]
-    elif source := settings.model.pretrained:
+    if not step and (source := settings.model.pretrained):
         backbone = registry.find_backbone(settings.model.backbone)
         backbone, pretrained = weights.load_pretrained(backbone, source)
         pixels = {"pixel_mean": backbone.mean, "pixel_deviation": backbone.deviation}
         model = dataclasses.replace(settings.model, **pixels)  # type: ignore[arg-type]
         settings = dataclasses.replace(settings, model=model)
-    else:
+    elif not step:
         log.info(
             "There are no pretrained weights, so the whole network learns from a random start."
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,7 +89,7 @@ def _repeated(file: epath.Path, overrides: Values) -> dict[str, Any]:
         if all(folder.has(f"{key}.py") for key in folder.settings.own_code()):
             stored |= folder.own_copies()
     asked = _as_asked(stored)
-    if any(key.startswith(("data.", "model.")) and key != "data.threads" for key in overrides):
+    if any(re.match(r"data\.|model\.|.*\.(fit|freeze_trunk)$", key) for key in overrides):
         # What followed from other settings, such as the weights from the backbone, follows anew.
         for key, (was, became) in records["request"].get("derived", {}).items():
             if flatten({key: became})[key] == asked[key]:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_PHOTOS = 512  # for what is found without labels, such as the clusters
 BATCH = 32
+FEWEST_GROUPS = 10  # with fewer, a fit without one of them is too unlike the whole
 WEIGHING_PHOTOS = 2000
 WEIGHTS = 0.5, 100  # the least keeps each level able to answer by itself
 
@@ -64,6 +65,8 @@ def solve(
     for label, fold in zip(labels[:, -1], folds, strict=True):
         by_class[label].add(fold)
     rows = np.flatnonzero([label >= 0 and len(by_class[label]) > 1 for label in labels[:, -1]])
+    if len(set(folds[rows])) < FEWEST_GROUPS:
+        rows = rows[:0]
     some, ancestors = np.sort(rng.permutation(rows)[:WEIGHING_PHOTOS]), np.array(method.ancestors)
     weights = level_weights([level[some] for level in scores], labels[some, -1], ancestors)
     for head, weight, length in zip(heads, weights, lengths, strict=True):

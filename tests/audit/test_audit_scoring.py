@@ -5,6 +5,7 @@ from scipy.special import logit
 from chrf_jax.audit import findings, listings, scoring
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.data.dataset import Dataset, Record
+from chrf_jax.training.ridge import CONSTANT
 
 TREE = Taxonomy.of(("genus", "species"), [("A", "a"), ("A", "b"), ("B", "c"), ("B", "d")])
 
@@ -82,14 +83,14 @@ def test_scores_follow_a_ridge_without_the_group_and_the_plainly_wrong(odds, mon
     labels, folds = np.arange(30) % 2, np.arange(30) // 3
     x = unit(rng.normal(size=(30, 8)) + 2 * labels[:, None] - 1)
     labels[0] = 1
-    margins = []
+    margins, z = [], np.column_stack([x, np.full(30, CONSTANT)])
     for photo in range(30):
         kept = folds != folds[photo]
         kept[0] &= odds == np.inf
         weights = np.linalg.solve(
-            x[kept].T @ x[kept] + 0.1 * np.eye(8), x[kept].T @ (2 * labels[kept] - 1)
+            z[kept].T @ z[kept] + 0.1 * np.eye(9), z[kept].T @ (2 * labels[kept] - 1)
         )
-        margins.append(x[photo] @ weights * (2 * labels[photo] - 1))
+        margins.append(z[photo] @ weights * (2 * labels[photo] - 1))
     verdicts = sorted(scoring.verdicts(x, labels[:, None], folds, np.array([[0, 1]]), 0.1))
     assert np.corrcoef(logit([v.of_label for v in verdicts]), margins)[0, 1] > 0.9999
 

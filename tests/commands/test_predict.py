@@ -31,7 +31,7 @@ def model(finished):
 def table(groceries, tmp_path):
     shutil.copytree(groceries / "food", tmp_path / "food")
     (tmp_path / "t.csv").write_text(
-        f"Survey 2026\n\nTrip;File;Sort;Note\nt1;{GALA}/0.png;mine;=1+1\nt2;{BEET}/0.png;;é\n"
+        f"Survey 2026\n\nTrip;File;Sort;Note\nt1;{GALA}/0.png;mine;=1+1\nt2;{BEET}/0.png;;-33.9\n"
         f"t1;{GALA}/1.png;mine;b\n;{BEET}/1.png;;\n;gone.png;;c\n"
     )
     return tmp_path / "t.csv"
@@ -51,7 +51,7 @@ def test_a_table_keeps_its_rows_and_columns(run, table, command):
     assert (
         list(found[0])[:4] == ["Trip", "File", "Sort", "Note"] and "gone.png: missing" in shown.err
     )
-    assert [row["Note"] for row in found] == ["'=1+1", "é", "b", "", "c"]
+    assert [row["Note"] for row in found] == ["'=1+1", "-33.9", "b", "", "c"]
     assert [row["predicted_sort"] for row in found] == ["gala", "beet", "gala", "beet", ""]
     assert found[0]["lineage"] == GALA and 0 <= float(found[0]["novelty"]) <= 1
     assert "| t2 " in command("predict", run, table, "--format=table", status=1).out
@@ -123,6 +123,22 @@ def test_a_list_as_people_save_it(text, tmp_path):
     names = questions.names(str(tmp_path / "list.csv"), BIRDS)
     assert names[1:] == ["Jay, Eurasian", "Emu"]
     assert naming.allowed_by(names, BIRDS).tolist() == [True, False, True, False, False]
+
+
+def test_a_checklists_species_are_read_though_more_of_its_families_are_known(tmp_path):
+    for header in "family,species\n", "":
+        (tmp_path / "list.csv").write_text(f"{header}Tits,Blue tit\nCrows,Rook\n")
+        assert questions.names(str(tmp_path / "list.csv"), BIRDS) == ["Blue tit", "Rook"]
+
+
+def test_photos_that_failed_at_the_end_are_tried_again(run, table, command, tmp_path):
+    job = "predict", run, table, f"--output={tmp_path / 'out.csv'}"
+    (tmp_path / "gone.png").touch()
+    command(*job, status=1)
+    shutil.copy(tmp_path / BEET / "0.png", tmp_path / "gone.png")
+    command(*job)
+    assert [row["answer"] for row in rows((tmp_path / "out.csv").read_text())][3:] == ["beet"] * 2
+    assert "must end in" in command(*job, "--output=out.xlsx", status=1).err
 
 
 def test_a_lineage_picks_one_of_two_namesakes():

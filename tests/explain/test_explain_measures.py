@@ -119,7 +119,7 @@ def test_mistakes_along_the_tree_in_pairs_and_by_gravity():
     best = np.array([(0, 0), (0, 1), (0, 0), (0, 0), (0, 1), (1, 0)])
     sure = np.array([0.9, 0.6, 0.8, 0.7, 0.4, 0.9])[:, None]
     rankings = [Ranking(level[:, None], sure) for level in best.T]
-    answers = Answers(list("abcdef"), labels, {"main": rankings}, "main", {})
+    answers = Answers(list("abcdef"), np.arange(6), labels, {"main": rankings}, "main", {})
     assert mistakes.along_tree(answers, taxonomy) == [
         ("B", 1, 2, [("x", 0, 1, [])]),
         ("A", 4, 4, [("y", 0, 2, []), ("x", 1, 2, [])]),

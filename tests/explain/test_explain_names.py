@@ -43,7 +43,7 @@ def test_the_tree_counts_each_class_under_its_parent(seed):
     tree = Taxonomy(tuple("abc"), tuple((f"a{n % 3}", f"b{n % 9}", f"c{n}") for n in range(30)))
     labels, best = np.array(tree.ancestors).T[rng.integers(30, size=(2, 80))]
     labels[np.arange(3) >= rng.integers(1, 5, (80, 1))] = -1
-    answers = Answers([], labels, {"x": [Ranking(b[:, None], None) for b in best.T]}, "x", {})
+    answers = Answers([], None, labels, {"x": [Ranking(b[:, None], None) for b in best.T]}, "x", {})
 
     def flat(branches, above=()):
         shares = [branch.right / branch.photos for branch in branches]

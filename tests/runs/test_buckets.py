@@ -60,7 +60,7 @@ def run(gcs, launch, tiny, data):
 def refusal(process):
     out, err = process.communicate(timeout=400)
     assert (process.returncode, out) == (1, "")
-    assert len(err.splitlines()) <= 2, err
+    assert len(err[err.index("chrf: ") :].splitlines()) <= 2 and "Traceback" not in err, err
     return err
 
 

@@ -69,11 +69,20 @@ def test_level_weights_are_those_that_drew_the_labels():
     assert_allclose(solving.level_weights(scores, labels, ancestors), [3, 12], rtol=0.15)
 
 
-def test_a_lost_calibration_is_solved_again_but_steps_are_refused(tiny, run, command, tmp_path):
+def test_what_is_lost_is_solved_again_but_steps_are_refused(tiny, run, command, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    (copy / "calibration.json").write_bytes(b"")
-    command("train", *tiny["solved"], f"--workdir={copy}")
-    assert read_results(copy) == read_results(run)
+    for lost in copy / "calibration.json", *copy.glob("checkpoints/1/variables/manifest.ocdbt"):
+        lost.write_bytes(b"")
+        assert (
+            "other settings"
+            in command(
+                "train", *tiny["solved"], "--config.seed=1", f"--workdir={copy}", status=1
+            ).err
+        )
+        command("train", *tiny["solved"], f"--workdir={copy}")
+        assert read_results(copy) == read_results(run) == chrf_jax.load(copy).evaluate()
+    assert any(copy.glob("damaged-1-*"))
+    assert resolved(run, train__fit="steps").model.of_method["center_bank"]
     err = command(
         "train", *tiny["solved"], "--config.train.epochs=3", f"--workdir={copy}", status=1
     ).err

@@ -40,6 +40,7 @@ def test_a_run_folder_holds_everything(finished):
     assert config["format_version"] == 2 and config["train"]["phase1"]["total_steps"] == 12
     assert config["provenance"]["versions"]["jax"] == jax.__version__
     assert (results["step"], results["examples"], results["full_benchmark"]) == (12, 15, False)
+    assert results["flagged_unknown"] is None  # the test photos have set what is familiar
     assert set(results["outputs"]) == {"one_view", "two_views", "tree"}
     assert "data.image_size: 448 → 32" in results["recipe_changes"]
     rows = read_metrics(run)

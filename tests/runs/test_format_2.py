@@ -1,0 +1,43 @@
+"""What was stored in format version 2 must always open. Never remake the files in format_2/."""
+
+import json
+import pathlib
+import subprocess
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import losses
+
+import chrf_jax
+
+STORED = pathlib.Path(__file__).parents[1] / "format_2"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+PHOTO = np.linspace(0, 255, 32 * 32 * 3).reshape(32, 32, 3).astype(np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    """A run in closed form; a halted run with its own method and backbone, and its export."""
+    monkeypatch.chdir(tmp_path)  # their commands name files by relative paths
+    subprocess.run(["tar", "-xf", STORED / "stored.tar.xz"], check=True)
+
+
+@pytest.mark.parametrize("name", ["solved", "own", "own_export"])
+def test_it_answers_and_evaluates_as_it_did(name):
+    pathlib.Path("mine.py").unlink()
+    model, then = chrf_jax.load(name), EXPECTED[name.removesuffix("_export")]
+    (entry,) = model.predict(PHOTO, top_k=5)
+    found = {guess["name"]: guess["probability"] for guess in entry["levels"]["level4"]}
+    assert found == pytest.approx(then["probabilities"], abs=1e-3)
+    assert entry["novelty"] == pytest.approx(then["novelty"], abs=0.01)
+    results = model.evaluate("photos", accuracy=0.8)
+    assert results["top1"] == pytest.approx(then["top1"])
+    assert results["sure_answers"]["min_confidence"] == then["sure"]
+
+
+def test_each_goes_on_with_the_command_that_began_it(command, tmp_path):
+    assert "is finished" in command("train", *EXPECTED["solved"]["command"], "--workdir=solved").err
+    command("train", *EXPECTED["own"]["command"], "--workdir=own")
+    resumed = [loss for _, loss in losses(tmp_path / "own")[12:]]
+    assert_allclose(resumed, EXPECTED["own"]["losses_after_resuming"], rtol=2e-3)
