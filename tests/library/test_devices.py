@@ -68,14 +68,22 @@ def every_way():
     )
     shares = IMAGES.reshape(4, 2, 16, 16, 3), LABELS.reshape(4, 2)
     x, kernel = RNG.normal(size=(4, 9, 6, 64)), RNG.normal(size=(3, 3, 64, 64))
-    both = jax.jit(jax.grad(lambda x, k: (jax.checkpoint(convolve)(x, k) ** 2).sum(), (0, 1)))
+
+    def both(function, x):
+        return jax.jit(jax.grad(lambda *given: (function(*given) ** 2).sum(), (0, 1)))(x, kernel)
+
+    def plain(x, kernel):
+        return jax.lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+        )
+
     found = {
         "start": variables,
         "one": jax.jit(step(None))(variables, IMAGES, LABELS),
         "jit": jax.jit(step(None))(variables, *jax.device_put((IMAGES, LABELS), split)),
         "pmap": jax.pmap(step("batch"), "batch", in_axes=(None, 0, 0))(variables, *shares),
         "shard_map": jax.jit(mapped)(variables, IMAGES, LABELS),
-        "convolution": (both(x, kernel), both(jax.device_put(x, split), kernel)),
+        "convolution": (both(plain, x), both(jax.checkpoint(convolve), jax.device_put(x, split))),
     }
     return jax.device_get(found)
 
