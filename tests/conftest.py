@@ -14,6 +14,11 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+def pytest_collection_modifyitems(items):
+    """Whole runs are slow, so they go first, and quick tests even out the workers at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("training", "runs", "library"))
+
+
 @pytest.fixture(scope="session")
 def once(tmp_path_factory, worker_id):
     """Gives a path that all workers share, after the first to ask has made it."""

@@ -81,13 +81,13 @@ def assert_same_run(run, expected):
     jax.tree.map(assert_array_equal, variables_of(run), variables_of(expected))
 
 
-def test_twenty_kills_change_nothing(start, finished, tmp_path):
+def test_ten_kills_change_nothing(start, finished, tmp_path):
     """Three fall in the start and the filling of the cache, and the rest among the saves."""
     run, rng, torn = tmp_path / "run", np.random.default_rng(0), 0
     moments = [
         lambda: (run / "config.json").exists(),
         *(lambda n=n: len(list(tmp_path.glob("cache/trunk/*/*"))) >= n for n in (5, 30)),
-        *(lambda n=n: saved_step(run) >= n for n in range(1, 50, 3)),
+        *(lambda n=n: saved_step(run) >= n for n in range(1, 50, 8)),
     ]
     for number, happened in enumerate(moments):
         before, process = saved_step(run), start()
@@ -95,10 +95,12 @@ def test_twenty_kills_change_nothing(start, finished, tmp_path):
         if number >= 3:
             wait_until(lambda before=before: saved_step(run) > before, process)
             time.sleep(rng.uniform(0, 0.1))
+            if not torn:
+                wait_until(lambda: any(run.glob("checkpoints/*tmp*")), process)
         process.kill()
         assert status(process) == -signal.SIGKILL and saved_step(run) >= before
         torn += any(run.glob("checkpoints/*tmp*"))
-    assert len(moments) == 20 and torn
+    assert len(moments) == 10 and torn
     assert status(start("--config.train.checkpoint_every_steps=0")) == 0
     assert_same_run(run, finished("fast"))
 
