@@ -119,7 +119,8 @@ def test_a_person_decides_reloads_and_saves_a_table_for_training(audited, browse
         name = card.find_element("css selector", ".photo img").get_attribute("alt")
         expected[str(data / name)] = *expected[str(data / name)][:2], MOVED[name][1]
     all_of("#save")[0].click()
-    WebDriverWait(browser, 20).until(lambda _: (tmp_path / "corrected.csv").exists())
+    saved = tmp_path / "corrected.csv"  # which is there, and empty, while the download goes on
+    WebDriverWait(browser, 20).until(lambda _: saved.exists() and saved.stat().st_size)
     assert read(tmp_path / "corrected.csv") == expected
     assert ("train", "", ("fruit", "apple")) in expected.values()
     assert ("train", "=food/root/beet", BEET) in expected.values()
