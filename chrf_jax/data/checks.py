@@ -1,6 +1,5 @@
 """Decodes and hashes every photo once, so that bad ones are named before anything compiles."""
 
-import hashlib
 import json
 import logging
 import os
@@ -27,7 +26,9 @@ Sound = dict[str, tuple[int, str]]  # by stamp: the size and digest of a photo t
 
 def checked(dataset: Dataset, root: epath.Path, skip_unreadable: bool = False) -> Dataset:
     """Fills in each record's size and digest. The cache remembers them for each `root`."""
-    memory = epath.Path(files.cache_folder()) / "data" / f"checked-{_hash(bytes(root))}.json"
+    memory = (
+        epath.Path(files.cache_folder()) / "data" / f"checked-{files.checksum(bytes(root))}.json"
+    )
     sound = _recall(memory)
     photos = [record.image for record in dataset.records()]
     remote = files.is_remote(root)
@@ -49,10 +50,6 @@ def checked(dataset: Dataset, root: epath.Path, skip_unreadable: bool = False) -
         for split, records in dataset.splits.items()
     }
     return dataset.with_splits(**splits)
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _stamp(photo: ImageFile) -> str:
@@ -79,7 +76,7 @@ def _check(photos: dict[str, ImageFile], sound: Sound, pool: ThreadPoolExecutor)
             try:
                 content = images.read(photos[stamp])
                 images.from_bytes(content, side=1)
-                sound[stamp] = len(content), _hash(content)
+                sound[stamp] = len(content), files.checksum(content)
             except images.Unreadable as fault:
                 faults[str(photos[stamp])] = str(fault)
         return len(stamps)

@@ -34,6 +34,10 @@ class Dataset:
     splits: dict[str, list[Record]]
     origin: str = ""  # the `data.name` whose layout it had; prepared data does not tell
 
+    @property
+    def is_unsplit(self) -> bool:
+        return not self.splits.get("test") and not self.splits.get("val")
+
     def records(self) -> Iterator[Record]:
         for records in self.splits.values():
             yield from records

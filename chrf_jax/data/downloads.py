@@ -1,7 +1,6 @@
 """Fetches photos that are listed by their web addresses into the cache."""
 
 import email.utils
-import hashlib
 import http.client
 import threading
 import time
@@ -32,7 +31,7 @@ def is_url(path: str) -> bool:
 
 
 def file_for(url: str) -> epath.Path:
-    key = hashlib.sha256(url.encode()).hexdigest()[:32]
+    key = files.checksum(url.encode())
     return _folder() / key[:2] / key
 
 

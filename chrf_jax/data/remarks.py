@@ -62,12 +62,11 @@ def on_photos(dataset: Dataset) -> None:
 def on_groups(found: Dataset, dataset: Dataset, clusters: Mapping[str, str] | None) -> None:
     """found: before it was split. clusters: None if near-duplicates were not looked for."""
     photos = list(found.records())
-    we_split = not found.splits.get("test") and not found.splits.get("val")
     if given := {record.group for record in photos} - {""}:
         log.info(
             "The photos come in %d groups, which a split that we make keeps whole.", len(given)
         )
-    elif clusters is None and we_split:
+    elif clusters is None and found.is_unsplit:
         log.warning(
             "This recipe does not look for near-duplicates, and a burst on both sides of the split "
             "would flatter it.\nName any sightings in --config.data.group_column."

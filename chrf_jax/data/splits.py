@@ -111,7 +111,7 @@ def matched(trained: Learnt, found: Dataset) -> Dataset:
         return dataset
     remarks.on_moves(moves)
     seen, known = trained.digests, groups.joined(known, trained.clusters)
-    if _is_unsplit(found):
+    if found.is_unsplit:
         old = [record for record in known.records() if record.digest in seen]
         new = [record for record in known.records() if record.digest not in seen]
         log.info(
@@ -156,14 +156,10 @@ def made(found: Dataset, data: DataSettings, clusters: Mapping[str, str]) -> Dat
     if not data.keep_groups:
         return _split(groups.without(found), data)
     dataset = _split(groups.joined(found, clusters), data)
-    if _is_unsplit(found) and data.test_share and not dataset.splits.get("test"):
+    if found.is_unsplit and data.test_share and not dataset.splits.get("test"):
         # Each class is one cluster. A test that says so is better than none.
         return groups.joined(_split(found, data), clusters)
     return dataset
-
-
-def _is_unsplit(dataset: Dataset) -> bool:
-    return not dataset.splits.get("test") and not dataset.splits.get("val")
 
 
 def _split(dataset: Dataset, data: DataSettings) -> Dataset:
@@ -173,7 +169,7 @@ def _split(dataset: Dataset, data: DataSettings) -> Dataset:
         dataset = dataset.with_splits(test=val, val=[])
     if not dataset.splits.get("train"):
         return dataset
-    if data.test_share and _is_unsplit(dataset):
+    if data.test_share and dataset.is_unsplit:
         dataset = groups.holding_out(dataset, "test", data.test_share, at_least=1)
     return (
         groups.holding_out(dataset, "val", data.validation_share)
@@ -183,7 +179,7 @@ def _split(dataset: Dataset, data: DataSettings) -> Dataset:
 
 
 def _say_how_split(found: Dataset, dataset: Dataset, data: DataSettings) -> None:
-    if _is_unsplit(found) and dataset.splits.get("test"):
+    if found.is_unsplit and dataset.splits.get("test"):
         log.info(
             "The data has no split, so %g%% of each class is held out as test (data.test_share). "
             "The choice is the same for every seed.",

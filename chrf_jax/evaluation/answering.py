@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from chrf_jax.base.errors import UserError
-from chrf_jax.evaluation import calibration, novelty
+from chrf_jax.evaluation import calibration, metrics, novelty
 from chrf_jax.evaluation.calibration import Calibration
-from chrf_jax.evaluation.decoding import Ranking
+from chrf_jax.evaluation.decoding import Ranking, best_probabilities
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def depths(
     rankings: Sequence[Ranking], shares: np.ndarray | None, ancestors: Ancestors, rule: Rule
 ) -> np.ndarray:
     """[batch]: how many levels the answer has. shares: as `Novelty.shares` gives them."""
-    probabilities = np.stack([ranking.probabilities[:, 0] for ranking in rankings], 1)
+    probabilities = best_probabilities(rankings)
     levels = len(rankings)
     sure = (probabilities[:, :-1] >= rule.coarser).cumprod(1).sum(1)
     allowed = (sure == levels - 1) | (rule.finest < rule.coarser)
@@ -108,7 +108,7 @@ def thresholds(
     finest level. The best of many rules is flattered by luck, so it must clear a standard error.
     """
     photos, finest = np.arange(len(labels)), rankings[-1].probabilities[:, 0]
-    right = np.stack([ranking.classes[:, 0] for ranking in rankings], 1) == labels
+    right = metrics.best_classes(rankings) == labels
     scored = labels[:, -1] >= 0
     may_go_deep = scored & (True if shares is None else ~novelty.is_unknown(shares))
     order = photos[may_go_deep][np.argsort(-finest[may_go_deep], kind="stable")]

@@ -35,6 +35,11 @@ def along_tree(paths: ArrayLike, ancestors: Sequence[Sequence[int]], k: int) -> 
     return rankings
 
 
+def best_probabilities(rankings: Sequence[Ranking]) -> np.ndarray:
+    """[batch, levels]"""
+    return np.stack([ranking.probabilities[:, 0] for ranking in rankings], 1)
+
+
 def _ranked(order: np.ndarray, probabilities: np.ndarray, k: int) -> Ranking:
     classes = np.argsort(-order, axis=1, kind="stable")[:, :k].copy()
     return Ranking(classes, np.minimum(np.take_along_axis(probabilities, classes, 1), 1))

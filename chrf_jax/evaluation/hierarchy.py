@@ -7,6 +7,7 @@ import numpy as np
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import answering, metrics, novelty
 from chrf_jax.evaluation.answers import Answers
+from chrf_jax.evaluation.decoding import best_probabilities
 
 CURVE_POINTS = 0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
@@ -19,7 +20,7 @@ def sure_answers(answers: Answers, taxonomy: Taxonomy, rule: answering.Rule) -> 
     truths = answers.labels[ends]
     right, probabilities = (
         metrics.best_classes(rankings)[ends] == truths,
-        _probabilities(answers)[ends],
+        best_probabilities(answers.outputs["tree"])[ends],
     )
 
     def measures(chosen: np.ndarray) -> dict[str, Any]:
@@ -60,7 +61,7 @@ def operating_curve(answers: Answers, taxonomy: Taxonomy) -> dict[str, Any]:
     coverage = np.diff(said, prepend=0)
     gains = np.stack([np.diff(1.0 * right, prepend=1), coverage * right, coverage], -1) / len(best)
     # Rounding may put a class's probability above its parent's.
-    sureness = np.minimum.accumulate(_probabilities(answers)[known], 1).ravel()
+    sureness = np.minimum.accumulate(best_probabilities(answers.outputs["tree"])[known], 1).ravel()
     order = np.argsort(-sureness, kind="stable")
     sums = np.vstack([np.zeros(3), gains.reshape(-1, 3)[order].cumsum(0)])
     curve, descending = 100 * np.clip(sums + (1, 0, 0), 0, 1), -sureness[order]
@@ -98,8 +99,3 @@ def of_unknown_classes(
         "no_answer": metrics.percent(depths == 0),
         "wrong_answer": metrics.percent((depths > 0) & ~right),
     }
-
-
-def _probabilities(answers: Answers) -> np.ndarray:
-    """[images, levels], along the best path."""
-    return np.stack([ranking.probabilities[:, 0] for ranking in answers.outputs["tree"]], 1)

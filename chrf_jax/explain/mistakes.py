@@ -8,6 +8,7 @@ import numpy as np
 from chrf_jax.base.taxonomy import Taxonomy
 from chrf_jax.evaluation import metrics
 from chrf_jax.evaluation.answers import Answers
+from chrf_jax.evaluation.decoding import best_probabilities
 
 
 class Branch(NamedTuple):
@@ -63,6 +64,6 @@ def confusions(answers: Answers, taxonomy: Taxonomy, depth: int, most: int) -> l
 def worst(answers: Answers, most: int) -> list[int]:
     """The photos that are wrong at the most levels and, among those, most surely so."""
     wrong = (metrics.best_classes(answers.main) != answers.labels) & (answers.labels >= 0)
-    sureness = np.stack([ranking.probabilities[:, 0] for ranking in answers.main], 1)
+    sureness = best_probabilities(answers.main)
     order = np.lexsort((-(wrong * sureness).sum(1), -wrong.sum(1)))
     return order[wrong[order].any(1)][:most].tolist()

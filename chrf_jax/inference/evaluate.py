@@ -5,7 +5,7 @@ import logging
 from chrf_jax.base import files
 from chrf_jax.base.errors import UserError
 from chrf_jax.data import groups, sources, splits
-from chrf_jax.data.dataset import Dataset, Record
+from chrf_jax.data.dataset import Dataset
 from chrf_jax.evaluation import hierarchy, results
 from chrf_jax.evaluation.answering import Rule
 from chrf_jax.inference import devices, duplicates
@@ -41,7 +41,8 @@ def evaluate(
         if dataset.fingerprint() != learnt.fingerprint and learnt.settings.keep_groups:
             dataset = _with_near_duplicates(dataset, split, trained, learnt.digests)
         records = dataset.splits[split]
-        near = groups.near_to(records, _learnt_from(run, dataset, split))
+        seen = learnt.digests if split == "test" else set()  # it may have learnt the other splits
+        near = groups.near_to(records, (r for r in dataset.records() if r.digest in seen))
         answers = predictor.answer(variables, records)
         data_note = (
             sources.shortfall(run.settings.data.name, dataset) or run.provenance["data_note"]
@@ -59,12 +60,6 @@ def evaluate(
         for name, content in (contents | {RESULTS_FILE: as_json(summary)}).items():
             files.write_bytes(folder / name, content)
     return summary
-
-
-def _learnt_from(run: Run, dataset: Dataset, split: str) -> list[Record]:
-    """None if the split is itself one that the run may have learnt from."""
-    seen = run.seen_digests if split == "test" else set()
-    return [record for record in dataset.records() if record.digest in seen]
 
 
 def _with_near_duplicates(
