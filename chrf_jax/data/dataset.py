@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from chrf_jax.settings.data import DataSettings
+from chrf_jax.utils.boxes import Box
 from chrf_jax.utils.taxonomy import Names, Taxonomy
 
 SPLITS = {
@@ -45,6 +46,12 @@ class Record(NamedTuple):
     group: str = ""  # shared by the photos of one sequence, occurrence or observation
     source: int = 0  # which of several roots it comes from
     ends: Ends = None
+    box: Box | None = None  # of the subject that the labels name, if the data gives one
+
+    @property
+    def key(self) -> str:
+        """Tells apart what a network would see of two records. It can name a file."""
+        return "_".join([self.digest, *(f"{share:.6f}" for share in self.box or ())])
 
 
 @dataclasses.dataclass

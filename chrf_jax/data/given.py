@@ -1,47 +1,52 @@
 """The photos that a caller gives: paths, folders, images and arrays, alone or together."""
 
-import logging
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 from PIL import Image
 
 from chrf_jax.data import downloads, images, listing
-from chrf_jax.utils import files, threads
+from chrf_jax.utils import files
+from chrf_jax.utils.boxes import Box
 from chrf_jax.utils.errors import UserError
-
-log = logging.getLogger(__name__)
 
 KINDS = "a path, a folder, a Pillow image, a uint8 array [height, width, 3], or a list of those"
 
 
-def squares(
-    given: Any, prepare: images.Preparation, skip_unreadable: bool = False
-) -> Iterator[tuple[str | None, np.ndarray | None]]:
-    """Yields each photo's path, if it has one, and the square that a network sees of it.
+class Photo(NamedTuple):
+    """A file or an upright image, and the box of its subject if the caller knows that."""
 
-    Files are decoded ahead, in threads. The others are not, since a caller may reuse them.
-    With `skip_unreadable`, a file that cannot be read is logged, and has no square.
-    """
+    source: str | Image.Image
+    box: Box | None = None
 
-    def decoded(item: str | np.ndarray) -> tuple[str | None, np.ndarray | None]:
-        if not isinstance(item, str):
-            return None, item
-        try:
-            return item, prepare.of_file(file_at(item))
-        except UserError as error:
-            if not skip_unreadable:
-                raise
-            log.error("chrf: %s", error)
-            return item, None
+    @property
+    def path(self) -> str | None:
+        return self.source if isinstance(self.source, str) else None
 
-    def path_or_square(photo: str | Image.Image) -> str | np.ndarray:
-        return photo if isinstance(photo, str) else prepare(_upright(photo, prepare))
+    def square(self, prepare: images.Preparation, subject: Box | None) -> np.ndarray:
+        """Gives what a network sees of a subject or, with None, of the whole photo."""
+        if isinstance(self.source, str):
+            return prepare.of_file(file_at(self.source), subject=subject)
+        return prepare(images.around(subject, self.source))
 
-    return threads.ahead(decoded, map(path_or_square, _each(given)), threads.CORES)
+
+def photos(
+    given: Any, boxes: Sequence[Box | None] | None, prepare: images.Preparation
+) -> Iterator[Photo]:
+    """Files are not read yet. Images and arrays are copied at once, as a caller may reuse them."""
+    sources = (each if isinstance(each, str) else _upright(each, prepare) for each in _each(given))
+    if boxes is None:
+        yield from map(Photo, sources)
+        return
+    count = 0
+    for count, source in enumerate(sources, 1):
+        if count <= len(boxes):
+            yield Photo(source, boxes[count - 1])
+    if count != len(boxes):
+        raise UserError(f"There are {count} photos, but boxes has {len(boxes)} entries.")
 
 
 def file_at(path: str) -> epath.Path:
@@ -112,7 +117,7 @@ def _upright(image: Image.Image, prepare: images.Preparation) -> Image.Image:
         raise UserError(f"An image of the size {image.size} has no pixels. Is a crop empty?")
     try:
         with images.errors_as_unreadable():
-            return images.upright_rgb(image, prepare.decoding, prepare.pixel_range)
+            return images.upright_rgb(image, prepare.decoding, prepare.pixel_range).copy()
     except images.Unreadable as fault:
         name = getattr(image, "filename", "") or "that was given"
         raise UserError(f"Cannot read the image {name}: {fault}, or closed already.") from None

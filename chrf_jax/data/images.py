@@ -15,6 +15,7 @@ from chrf_jax.data import colour_profiles, image_metadata, ranges
 from chrf_jax.data.dataset import Ends, ImageFile, Record
 from chrf_jax.data.ranges import Range
 from chrf_jax.settings.parts import ImageSettings
+from chrf_jax.utils.boxes import Box
 from chrf_jax.utils.errors import UserError
 
 # A run keeps the decoding that it was trained with. 1 ignores colour profiles, takes all
@@ -76,7 +77,7 @@ def from_bytes(
             image = _opened(content)
             image.info.update(info.items())
             image.draft(None, (side, side))
-            return upright_rgb(image, decoding, pixel_range)
+            return upright_rgb(image, decoding, pixel_range, max(side, KEPT_SIDE))
 
     try:
         return decoded(content, {})
@@ -156,7 +157,7 @@ def _opened(content: bytes) -> Image.Image:
 
 
 def upright_rgb(
-    image: Image.Image, decoding: int = DECODING, pixel_range: Range = ()
+    image: Image.Image, decoding: int = DECODING, pixel_range: Range = (), side: int = KEPT_SIDE
 ) -> Image.Image:
     """Shows it as a viewer does: turned as its EXIF says, in 8-bit sRGB, and over white."""
     if decoding > 1:
@@ -176,7 +177,7 @@ def upright_rgb(
     if image.mode != "RGB" and not (transform and image.mode == transform.input_mode):
         image = image.convert("RGB")
         image.info.pop("icc_profile", None)  # which a second pass would take for this image's
-    halvings = (min(image.size) // KEPT_SIDE).bit_length() - 1
+    halvings = (min(image.size) // side).bit_length() - 1
     if halvings > 0:
         image = image.reduce(2**halvings)
     if transform:
@@ -235,8 +236,18 @@ class Preparation:
     def decoded(self, content: bytes) -> Image.Image:
         return from_bytes(content, self.decoded_side, self.decoding, self.pixel_range)
 
-    def of_file(self, file: ImageFile, rng: np.random.Generator | None = None) -> np.ndarray:
-        return self(decode(file, self.decoding, self.decoded_side, self.pixel_range), rng)
+    def of_file(
+        self, file: ImageFile, rng: np.random.Generator | None = None, subject: Box | None = None
+    ) -> np.ndarray:
+        """Given a subject, it decodes enough pixels for that, and shows only its surroundings."""
+        share = max(subject.width, subject.height) if subject else 1
+        image = decode(file, self.decoding, round(self.decoded_side / share), self.pixel_range)
+        return self(around(subject, image), rng)
 
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
-        return self.of_file(record.image, rng)
+        return self.of_file(record.image, rng, record.box)
+
+
+def around(subject: Box | None, image: Image.Image) -> Image.Image:
+    """Crops a subject with a margin. With no subject, it gives the whole image."""
+    return image.crop(subject.framed(*image.size).in_pixels(*image.size)) if subject else image

@@ -17,6 +17,7 @@ from chrf_jax.evaluation.decoding import Ranking
 from chrf_jax.evaluation.selective import Rule
 from chrf_jax.methods.prediction import Prediction
 from chrf_jax.utils.arrays import log_softmax, map_arrays
+from chrf_jax.utils.boxes import WHOLE, Box
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.taxonomy import Taxonomy, plain
 
@@ -30,6 +31,7 @@ class Scores(NamedTuple):
     paths: np.ndarray  # [1, finest classes]
     embedding: np.ndarray | None  # [1, D]
     novelty: np.ndarray | None  # [1, levels + 1]
+    box: Box | None = None  # of the subject
 
 
 def photo_by_photo(
@@ -74,6 +76,7 @@ class EntryMaker:
             "answer": answer if depth else None,
             "novelty": share,
             "unknown": share is not None and share > novelty.UNKNOWN,
+            "box": [round(float(side), 4) for side in photos[0].box or WHOLE],
         }
         return entry if scores.embedding is None else entry | {"embedding": scores.embedding[0]}
 
@@ -137,7 +140,7 @@ def mean_of(photos: Sequence[Scores]) -> Scores:
         rows = np.concatenate(list(log_probs))
         return np.logaddexp.reduce(rows, keepdims=True) - np.log(len(rows))
 
-    levels, paths, embeddings, shares = zip(*photos, strict=True)
+    levels, paths, embeddings, shares, _ = zip(*photos, strict=True)
     embedding = novelty_share = None
     if embeddings[0] is not None:
         embedding = np.concatenate(embeddings).sum(0, keepdims=True)

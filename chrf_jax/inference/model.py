@@ -6,6 +6,7 @@ the calibrator turns its scores into probabilities and a novelty, and entries.py
 
 import functools
 import itertools
+import logging
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -23,12 +24,15 @@ from chrf_jax.inference.backend import Backend
 from chrf_jax.inference.entries import EntryMaker, Scores
 from chrf_jax.runs.layout import RESULTS_FILE
 from chrf_jax.runs.run import Run
-from chrf_jax.utils import files
+from chrf_jax.utils import files, threads
+from chrf_jax.utils.boxes import WHOLE, Box
 from chrf_jax.utils.calls import public_call
 from chrf_jax.utils.errors import UserError
 
 if TYPE_CHECKING:  # JAX and the data readers are imported only by what needs them
     from chrf_jax.inference.jax_backend import JaxBackend
+
+log = logging.getLogger(__name__)
 
 Path = str | os.PathLike[str]
 PhotoLike = Path | Image.Image | np.typing.ArrayLike
@@ -80,6 +84,7 @@ class Model:
         only: str | Iterable[str] | None = None,
         groups: Iterable[Hashable] | None = None,
         group_gap: float | None = None,
+        boxes: Iterable[Sequence[float] | None] | None = None,
         embeddings: bool = False,
         skip_unreadable: bool = False,
     ) -> list[dict[str, Any]]:
@@ -96,6 +101,7 @@ class Model:
         only: names at any level, to which answers keep. Probabilities are conditional on them.
         groups: a sighting for each photo. Gives an entry a sighting, with its `group` and `paths`.
         group_gap: in its place, the most seconds between the EXIF times of one sighting's files.
+        boxes: for each photo its subject's left, top, width and height, as shares, or None.
         embeddings: adds `embedding`, a float32 vector with unit norm.
         skip_unreadable: logs a file that cannot be read and leaves it out, in place of an error.
         """
@@ -110,7 +116,9 @@ class Model:
             decode=decode,
             allowed=None if names is None else self._allowed(tuple(map(str, names))),
         )
-        scored = self._scores(photos, embeddings, skip_unreadable)
+        subjects = None if boxes is None else [None if box is None else Box(*box) for box in boxes]
+        each = given.photos(photos, subjects, self.backend.preparation)
+        scored = self._scores(each, embeddings, skip_unreadable)
         if group_gap is not None:
             answered = list(scored)
             paths = [path for path, _ in answered]
@@ -158,16 +166,26 @@ class Model:
             export(self, files.empty_output(output), format, int8, _as_text(data))
 
     def _scores(
-        self, photos: Any, embeddings: bool, skip_unreadable: bool
+        self, photos: Iterable[given.Photo], embeddings: bool, skip_unreadable: bool
     ) -> Iterator[tuple[str | None, Scores | None]]:
         """Each photo's path and calibrated scores. An unreadable photo has none."""
-        decoded = given.squares(photos, self.backend.preparation, skip_unreadable)
-        for_network, for_caller = itertools.tee(decoded)
+
+        def decode(photo: given.Photo) -> tuple[given.Photo, np.ndarray | None]:
+            try:
+                return photo, photo.square(self.backend.preparation, photo.box)
+            except UserError as error:
+                if not skip_unreadable:
+                    raise
+                log.error("chrf: %s", error)
+                return photo, None
+
+        for_network, for_caller = itertools.tee(threads.ahead(decode, photos, threads.CORES))
         squares = (square for _, square in for_network if square is not None)
         predictions = self.backend.predict_squares(squares)
         scores = entries.photo_by_photo(predictions, self.calibrator, embeddings)
-        for path, square in for_caller:
-            yield path, None if square is None else next(scores)
+        for photo, square in for_caller:
+            box = photo.box or WHOLE
+            yield photo.path, None if square is None else next(scores)._replace(box=box)
 
 
 def score(model: Model, records: Sequence[Record]) -> ScoredPhotos:

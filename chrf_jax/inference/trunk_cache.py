@@ -61,7 +61,7 @@ class TrunkCache:
         program = self._compute.lower(self._variables, images)
         self._shape = program.out_info.shape[1:]
         self._count = int(np.prod(self._shape))
-        self._verified: set[str] = set()  # the digests whose files are known to be whole
+        self._verified: set[str] = set()  # the keys whose files are known to be whole
 
         # The traced program changes with any code that the backbone runs, be it ours or the user's.
         key = hashlib.sha256(f"{program.as_text()} {preparation}".encode())
@@ -70,7 +70,7 @@ class TrunkCache:
         self._folder = epath.Path(parent or files.cache_folder(), "trunk", key.hexdigest()[:32])
 
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
-        return np.fromfile(self._folder / record.digest, STORED, self._count).reshape(self._shape)
+        return np.fromfile(self._folder / record.key, STORED, self._count).reshape(self._shape)
 
     def grid(self, record: Record) -> np.ndarray:
         """Gives the output as a feature map, [H, W, C]."""
@@ -79,7 +79,7 @@ class TrunkCache:
 
     def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
         """Each host computes what it lacks, since a shuffle can hand it any photo."""
-        distinct = {record.digest: record for record in records}
+        distinct = {record.key: record for record in records}
         missing = [record for record in distinct.values() if not self.holds(record)]
         if not missing:
             return
@@ -102,17 +102,17 @@ class TrunkCache:
     def _store(self, computed: tuple[Record, np.ndarray]) -> None:
         record, output = computed
         content = output.tobytes()
-        files.write_bytes(self._folder / record.digest, content + _crc(content))
-        self._verified.add(record.digest)
+        files.write_bytes(self._folder / record.key, content + _crc(content))
+        self._verified.add(record.key)
 
     def holds(self, record: Record) -> bool:
-        file = self._folder / record.digest
-        if record.digest not in self._verified and file.exists():
+        file = self._folder / record.key
+        if record.key not in self._verified and file.exists():
             content = file.read_bytes()
             numbers, crc = content[:-CRC_BYTES], content[-CRC_BYTES:]
             if len(content) == self._file_size and crc == _crc(numbers):
-                self._verified.add(record.digest)
-        return record.digest in self._verified
+                self._verified.add(record.key)
+        return record.key in self._verified
 
     @property
     def _file_size(self) -> int:

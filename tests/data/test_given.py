@@ -22,7 +22,8 @@ class Whole(images.Preparation):
 
 
 def upright(photos, decoding=images.DECODING):
-    return given.squares(photos, Whole(99, 99, decoding=decoding))
+    prepare = Whole(99, 99, decoding=decoding)
+    return ((each.path, each.square(prepare, None)) for each in given.photos(photos, None, prepare))
 
 
 class Foreign:
