@@ -4,12 +4,16 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from chrf_jax.backbones.renaming import Tensors
 from chrf_jax.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from chrf_jax.backbones.language import Text
 
 IMAGENET_MEAN = 0.485, 0.456, 0.406
 IMAGENET_DEVIATION = 0.229, 0.224, 0.225
@@ -31,6 +35,7 @@ class Checkpoint(NamedTuple):
     rename: Callable[[str], str | None] = str
     mean: tuple[float, ...] = IMAGENET_MEAN  # of each colour, from 0 to 1
     deviation: tuple[float, ...] = IMAGENET_DEVIATION
+    rearrange: Callable[[Tensors], Tensors] = dict  # splits or reshapes tensors, before `rename`
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,8 @@ class Backbone(abc.ABC):
     """Describes the stages, and holds no weights. A subclass gives `strides` and `stage`."""
 
     dilate: bool = False  # the last stage keeps its resolution and dilates instead
+    text: "Text | None" = None  # its text tower, if it knows language
+    own_size: int = 0  # the side of the photos that its checkpoint is meant for, if that matters
     # Loading a checkpoint sets these two, and a `Trunk` the next two.
     mean: tuple[float, ...] = IMAGENET_MEAN
     deviation: tuple[float, ...] = IMAGENET_DEVIATION
@@ -61,6 +68,14 @@ class Backbone(abc.ABC):
     def features(self, output: Array) -> Features:
         """Unpacks what a stage gives."""
         return Features(output)
+
+    def joint_embedding(self, output: Array) -> Array:
+        """Unpacks the vector [batch, D] that is compared with texts, if there is a text tower."""
+        raise NotImplementedError
+
+    @property
+    def gains_from_bfloat16_on_cpu(self) -> bool:
+        return False
 
     def fitting_size(self, size: int) -> int:
         """Gives the nearest side of an image that it can take."""

@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from chrf_jax.utils import files
+from chrf_jax.utils import files, tensors
 from chrf_jax.utils.errors import UserError
 
 WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILES = (
+    WEIGHTS_FILE,
+    "open_clip_model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "open_clip_pytorch_model.bin",
+)
 OTHER_WEIGHTS = "Set --config.model.pretrained to another name, or to a local safetensors file."
 CANNOT_WRITE = errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR
 
@@ -19,19 +26,46 @@ Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each colour's mea
 
 
 def weights_file(source: str) -> epath.Path:
-    """Gives the safetensors file that a path or a hub name stands for, and may download it."""
+    """Gives the file of weights that a path or a hub name stands for, and may download it."""
     path = files.absolute(source)
     if path.is_file():
         return path
-    if (path / WEIGHTS_FILE).is_file():
-        return path / WEIGHTS_FILE
-    if not _is_hub_name(source):
-        missing = path / WEIGHTS_FILE if path.is_dir() else path
-        raise UserError(f"The weights file {missing} does not exist.")
-    downloaded = _download(source, WEIGHTS_FILE)
-    if downloaded is None:
+    is_on_hub = not path.is_dir() and _is_hub_name(source)
+    for name in WEIGHTS_FILES:
+        file = _download(source, name) if is_on_hub else path / name
+        if file and file.is_file():
+            return file
+    if is_on_hub:
         raise UserError(f"{source} has no {WEIGHTS_FILE} on the Hugging Face hub.\n{OTHER_WEIGHTS}")
-    return downloaded
+    missing = path / WEIGHTS_FILE if path.is_dir() else path
+    raise UserError(f"The weights file {missing} does not exist.")
+
+
+def read_weights(source: str) -> dict[str, np.ndarray]:
+    file = weights_file(source)
+    if file.suffix == ".bin":
+        return tensors.read_pickled(file)
+    if file.suffix != ".json":
+        return tensors.read(file)
+    shards = sorted(set(json.loads(files.read_text(file))["weight_map"].values()))
+    parts = (tensors.read(needed_file(source, shard)) for shard in shards)
+    return {name: value for part in parts for name, value in part.items()}
+
+
+def needed_file(source: str, name: str) -> epath.Path:
+    file = _beside_weights(source, name)
+    if file is None:
+        raise UserError(f"There is no {name} beside the weights {source}. Put it there.")
+    return file
+
+
+def read_json(source: str, name: str) -> dict[str, Any] | None:
+    """Reads a file that lies beside the weights. Gives None if there is none."""
+    file = _beside_weights(source, name)
+    try:
+        return dict(json.loads(files.read_text(file))) if file else None
+    except (ValueError, TypeError):
+        raise UserError(f"{file} is damaged. Get it again.") from None
 
 
 def stated_normalization(source: str) -> Normalization | None:
@@ -40,6 +74,8 @@ def stated_normalization(source: str) -> Normalization | None:
     It gives None only if they certainly state none, since a wrong guess would go unnoticed.
     """
     parsers = {"config.json": _in_timm, "preprocessor_config.json": _in_transformers}
+    if weights_file(source).name.startswith("open_clip"):
+        parsers = {"open_clip_config.json": _in_open_clip}
     for name, parse in parsers.items():
         file = _beside_weights(source, name)
         if file is None:
@@ -63,6 +99,10 @@ def _in_timm(config: dict[str, Any]) -> Normalization | None:
     return _checked(stated["mean"], stated["std"])
 
 
+def _in_open_clip(config: dict[str, Any]) -> Normalization | None:
+    return _in_timm(config.get("preprocess_cfg", {}))
+
+
 def _in_transformers(config: dict[str, Any]) -> Normalization:
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
     white = round(255 * factor, 6)
@@ -82,7 +122,8 @@ def _checked(mean: Any, deviation: Any, white: float = 1) -> Normalization:
 
 def _beside_weights(source: str, name: str) -> epath.Path | None:
     """Gives None if there is no such file. A file that is only out of reach is an error."""
-    if files.absolute(source).exists():
+    path = files.absolute(source)
+    if path.exists() or not _is_hub_name(source):
         file = weights_file(source).parent / name
         return file if file.exists() else None
     return _download(source, name)
@@ -121,6 +162,6 @@ def _out_of_reach(repository: str, name: str, cause: str) -> UserError:
         )
     return UserError(
         f"Cannot get {name} of {repository} from the Hugging Face hub ({cause}). It may say how "
-        "the weights expect photos to be normalised.\nTry again with the hub in reach, or set "
+        "the weights are to be used.\nTry again with the hub in reach, or set "
         "--config.model.pretrained to a local folder with the weights and their configs."
     )

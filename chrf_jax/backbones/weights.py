@@ -1,7 +1,7 @@
 """Puts published tensors into a backbone's variables."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +11,9 @@ from flax import traverse_util
 from chrf_jax import backbones
 from chrf_jax.backbones import hub
 from chrf_jax.backbones.backbone import Backbone, Checkpoint
+from chrf_jax.backbones.pair import PARTS, Pair
+from chrf_jax.backbones.renaming import Tensors
 from chrf_jax.backbones.trunk import Trunk, is_backbone
-from chrf_jax.utils import tensors
 from chrf_jax.utils.errors import UserError, some
 
 Variables = dict[str, Any]
@@ -35,41 +36,62 @@ def load_pretrained(backbone: Backbone | str = "resnet50", weights: str = "auto"
 
     `weights` is a name on the Hugging Face hub, a safetensors file or its folder, or `auto`.
     """
+    name = backbone if isinstance(backbone, str) else ""
     backbone = backbones.find(backbone)
     known = _known_weights(backbone)
     if weights == "auto":
-        if not known:
+        usual = backbones.published_weights(name, backbone) if name else known
+        if not usual:
             raise UserError("This backbone has no default weights. Name them.")
-        weights = known[0]
-    published = tensors.read(hub.weights_file(weights))
-    card, variables = convert(published, backbone, weights)
+        weights = usual[0]
+    if isinstance(backbone, Pair):
+        return _load_pair(backbone, weights)
+    card, variables = convert(hub.read_weights(weights), backbone, weights)
     stated = None if weights in known else hub.stated_normalization(weights)
     mean, deviation = stated or (card.mean, card.deviation)
     return Pretrained(dataclasses.replace(backbone, mean=mean, deviation=deviation), variables)
 
 
+def _load_pair(pair: Pair, weights: str) -> Pretrained:
+    sources = backbones.parts(weights)
+    if len(sources) != 2:
+        raise UserError(f"model.backbone is a pair, so {weights} must be two names joined by +.")
+    first, second = map(load_pretrained, [pair.for_regions, pair.for_names], sources)
+    params = dict(zip(PARTS, [first.variables["params"], second.variables["params"]], strict=True))
+    return Pretrained(Pair.of(first.backbone, second.backbone), {"params": params})
+
+
 def _known_weights(backbone: Backbone) -> list[str]:
     """Names the weights on a backbone's cards. Only a shipped one has a name for `{backbone}`."""
     undilated = dataclasses.replace(backbone, dilate=False)
-    for name, shipped in backbones.BACKBONES.items():
-        if shipped == undilated:
-            return backbones.published_weights(name, backbone)
-    return [card.name for card in backbone.checkpoints if "{backbone}" not in card.name]
+    shipped = [name for name, each in backbones.BACKBONES.items() if each == undilated]
+    if shipped:
+        return [known for name in shipped for known in backbones.published_weights(name, backbone)]
+    return [card.name for card in backbone.checkpoints if card.name and "{" not in card.name]
 
 
-def convert(
-    published: Mapping[str, np.ndarray], backbone: Backbone, source: str
+def convert(published: Tensors, backbone: Backbone, source: str) -> tuple[Checkpoint, Variables]:
+    """Turns a backbone's published tensors into Flax's variables."""
+    image = jax.ShapeDtypeStruct((1, backbone.stride(), backbone.stride(), 3), np.float32)
+    shapes = jax.eval_shape(lambda x: Trunk(backbone).init(jax.random.key(0), x), image)
+    return matched(published, shapes, backbone.checkpoints or (Checkpoint(source),), source)
+
+
+def matched(
+    published: Tensors, shapes: Variables, cards: Sequence[Checkpoint], source: str
 ) -> tuple[Checkpoint, Variables]:
-    """Turns PyTorch's tensors into Flax's variables, by the card whose names fit best.
+    """Fills variables of these shapes with PyTorch's tensors, by the card whose names fit best.
 
     Every weight must then match, in both directions.
     """
-    image = jax.ShapeDtypeStruct((1, backbone.stride(), backbone.stride(), 3), np.float32)
-    shapes = jax.eval_shape(lambda x: Trunk(backbone).init(jax.random.key(0), x), image)
     expected = traverse_util.flatten_dict(shapes)
     paths = {_torch_name(path): path for path in expected}
-    cards = backbone.checkpoints or (Checkpoint(source),)
-    card = max(cards, key=lambda card: len(_published_names(published, card).keys() & paths.keys()))
+
+    def fit(card: Checkpoint) -> int:
+        return len(_published_names(card.rearrange(published), card).keys() & paths.keys())
+
+    card = max(cards, key=fit)
+    published = card.rearrange(published)
     names = _published_names(published, card)
 
     variables = {}
@@ -98,7 +120,7 @@ def _torch_name(path: tuple[str, ...]) -> str:
     return "_".join([*modules, TORCH_NAMES.get(variable, variable)])
 
 
-def _published_names(published: Mapping[str, np.ndarray], card: Checkpoint) -> dict[str, str]:
+def _published_names(published: Tensors, card: Checkpoint) -> dict[str, str]:
     """Gives the published name of each tensor that is needed, by our `_torch_name` for it."""
     names = {}
     for theirs in published:

@@ -1,5 +1,7 @@
 """The devices that a run is spread over."""
 
+import functools
+import pathlib
 from typing import Any
 
 import jax
@@ -8,6 +10,8 @@ from jax.sharding import AxisType, Mesh
 
 from chrf_jax.layers.sharding import by_batch
 from chrf_jax.utils.errors import UserError
+
+BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16"}
 
 
 class UnevenBatch(UserError):
@@ -39,3 +43,10 @@ def shard(share: Any, mesh: Mesh) -> Any:
 def describe() -> dict[str, Any]:
     kind = jax.devices()[0].device_kind
     return {"kind": kind, "count": jax.device_count(), "hosts": jax.process_count()}
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Tells whether it has the instructions. Only Linux on x86 says so."""
+    features = pathlib.Path("/proc/cpuinfo")
+    return features.exists() and bool(BFLOAT16_INSTRUCTIONS & set(features.read_text().split()))

@@ -1,14 +1,16 @@
 """A frozen trunk's output for each photo, computed once and kept on disk.
 
 A folder is named by all that decides the output but the photo, and a file by the photo's content.
-A file holds the numbers, then their CRC.
+A file holds the output, the attention, and their CRC.
 """
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import itertools
 import logging
+import math
 import shutil
 import zlib
 from collections.abc import Callable, Sequence
@@ -17,10 +19,12 @@ import jax
 import numpy as np
 from etils import epath
 
-from chrf_jax.backbones.trunk import Trunk
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.images import Preparation
+from chrf_jax.inference import devices, frozen_trunk, hosts
 from chrf_jax.inference.batching import Batching
+from chrf_jax.inference.frozen_trunk import Seen
+from chrf_jax.layers.sharding import by_batch, replicated
 from chrf_jax.methods.method import Method, Variables
 from chrf_jax.utils import files
 from chrf_jax.utils.errors import UserError, gigabytes
@@ -31,7 +35,7 @@ log = logging.getLogger(__name__)
 
 STORED = np.dtype("<f2")
 CRC_BYTES = 4
-ACCELERATOR_BATCH = 64
+ACCELERATOR_BATCH = 32  # for each device
 
 
 class TrunkCache:
@@ -43,24 +47,15 @@ class TrunkCache:
         parent: epath.PathLike | None = None,
     ) -> None:
         """parent: a folder to keep the output in, in place of the user's cache."""
-        trunk = Trunk(method.backbone, stop=method.trunk_stages)
-        own = {kind: parts["trunk"] for kind, parts in variables.items() if "trunk" in parts}
-        self._variables = jax.device_get(own)
+        self._variables = jax.device_get(frozen_trunk.own_variables(variables))
         self._preparation = preparation
-        self._backbone = method.backbone
+        self._method = method
 
-        def compute(variables: Variables, images: jax.Array) -> jax.Array:
-            images = method.backbone.normalize(images).astype(method.dtype)
-            return jax.numpy.asarray(trunk.apply(variables, images, False), STORED)
-
-        self._compute = jax.jit(compute)
-        # On a CPU, each core takes a photo by itself.
-        self._batch_size = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
         side = preparation.size
-        images = jax.ShapeDtypeStruct((self._batch_size, side, side, 3), np.uint8)
-        program = self._compute.lower(self._variables, images)
-        self._shape = program.out_info.shape[1:]
-        self._count = int(np.prod(self._shape))
+        one_photo = jax.ShapeDtypeStruct((1, side, side, 3), np.uint8)
+        program = jax.jit(self._compute).lower(self._variables, one_photo)
+        self._shapes = Seen(*(array.shape[1:] for array in program.out_info))
+        self._sizes = Seen(*map(math.prod, self._shapes))
         self._verified: set[str] = set()  # the keys whose files are known to be whole
 
         # The traced program changes with any code that the backbone runs, be it ours or the user's.
@@ -69,41 +64,74 @@ class TrunkCache:
             key.update(weights.tobytes())
         self._folder = epath.Path(parent or files.cache_folder(), "trunk", key.hexdigest()[:32])
 
+    def _compute(self, variables: Variables, pixels: jax.Array) -> Seen:
+        seen = frozen_trunk.run(self._method, variables, pixels)
+        return Seen(*(array.astype(STORED) for array in seen))
+
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
-        return np.fromfile(self._folder / record.key, STORED, self._count).reshape(self._shape)
+        numbers = np.fromfile(self._folder / record.key, STORED, self._sizes.output)
+        return numbers.reshape(self._shapes.output)
+
+    def attention(self, record: Record) -> np.ndarray:
+        start = STORED.itemsize * self._sizes.output
+        numbers = np.fromfile(
+            self._folder / record.key, STORED, self._sizes.attention, offset=start
+        )
+        return numbers.reshape(self._shapes.attention)
 
     def grid(self, record: Record) -> np.ndarray:
         """Gives the output as a feature map, [H, W, C]."""
-        features = self._backbone.features(self.load(record)[None])  # type: ignore[arg-type]
+        features = self._method.backbone.features(self.load(record)[None])  # type: ignore[arg-type]
         return np.asarray(features.grid[0])
 
     def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
-        """Each host computes what it lacks, since a shuffle can hand it any photo."""
-        distinct = {record.key: record for record in records}
-        missing = [record for record in distinct.values() if not self.holds(record)]
+        """All hosts call it together. They share the work, and each keeps all of its results."""
+        distinct = list({record.key: record for record in records}.values())
+        is_lacking = [not self.holds(record) for record in distinct]
+        hosts.wait()
+        missing = list(itertools.compress(distinct, hosts.on_any(is_lacking) if distinct else []))
         if not missing:
             return
         self._announce(len(missing))
-        variables = jax.device_put(self._variables, jax.local_devices()[0])
-        streams = CORES if self._batch_size == 1 else 1
-        batching = Batching(self._batch_size, streams, loading_threads=threads)
-        compute = functools.partial(self._compute, variables)
+        compute, batching = self._engine
+        batching = dataclasses.replace(batching, loading_threads=threads)
         batches = batching.run(compute, missing, self._preparation.load)
         with contextlib.closing(batches), image_bar("Running the trunk", len(missing)) as bar:
-            outputs = itertools.chain.from_iterable(batches)
+            photos = itertools.chain.from_iterable(itertools.starmap(zip, batches))
             # Threads write the files, since each waits for the disk.
-            stored = ahead(self._store, zip(missing, outputs, strict=True), threads)
+            stored = ahead(self._store, zip(missing, photos, strict=True), threads)
             with contextlib.closing(stored):
-                for _ in stored:
+                for number, _ in enumerate(stored):
                     bar.update()
-                    if stop():
+                    if number % batching.size == 0 and hosts.on_any([stop()])[0]:
                         return
 
-    def _store(self, computed: tuple[Record, np.ndarray]) -> None:
-        record, output = computed
-        content = output.tobytes()
-        files.write_bytes(self._folder / record.key, content + _crc(content))
-        self._verified.add(record.key)
+    @functools.cached_property
+    def _engine(self) -> tuple[Callable[[np.ndarray], Seen], Batching]:
+        """One CPU gives each core a photo. Otherwise each device takes its share of a batch."""
+        mesh = devices.make_mesh()
+        program = jax.jit(
+            self._compute,
+            in_shardings=(replicated(mesh), by_batch(mesh)),
+            out_shardings=by_batch(mesh) if jax.process_count() == 1 else replicated(mesh),
+        )
+        variables = frozen_trunk.at_their_fastest(self._method, self._variables)
+        variables = jax.jit(lambda same: same, out_shardings=replicated(mesh))(variables)
+        on_each = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
+        batching = Batching(
+            size=on_each * mesh.size,
+            streams=CORES if on_each * mesh.size == 1 else 1,
+            host=jax.process_index(),
+            hosts=jax.process_count(),
+        )
+        return lambda pixels: program(variables, devices.shard(pixels, mesh)), batching
+
+    def _store(self, computed: tuple[Record, tuple[np.ndarray, ...]]) -> None:
+        record, arrays = computed
+        if not self.holds(record):  # another host may share the folder
+            content = b"".join(array.tobytes() for array in arrays)
+            files.write_bytes(self._folder / record.key, content + _crc(content))
+            self._verified.add(record.key)
 
     def holds(self, record: Record) -> bool:
         file = self._folder / record.key
@@ -116,7 +144,7 @@ class TrunkCache:
 
     @property
     def _file_size(self) -> int:
-        return STORED.itemsize * self._count + CRC_BYTES
+        return STORED.itemsize * sum(self._sizes) + CRC_BYTES
 
     def _announce(self, photos: int) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
