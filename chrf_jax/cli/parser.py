@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from chrf_jax import __version__
 
 OVERRIDES = "Any setting is a flag too, such as --config.train.batch_size=16: see docs/settings.md."
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".pkl", ".pickle"
 
 
 class Parser(argparse.ArgumentParser):
@@ -108,10 +109,10 @@ def make_parser() -> Parser:
         "--examples", type=int, default=8, help="photos of each kind to draw; a folder gives more"
     )
     explain.add_argument(
-        "--gaze", metavar="TABLE", help="a saved game, or fixations on the test photos", **repeated
+        "--gaze", metavar="TABLE", help="saved games, or fixations on the test photos", **repeated
     )
     explain.add_argument(
-        "--gaze_tracker", metavar="TABLE", help="an eye tracker's samples for a game", **repeated
+        "--gaze_tracker", metavar="TABLE", help="an eye tracker's samples for each game", **repeated
     )
     explain.add_argument("--gaze_screen", default="1280x720", metavar="WxH", help="in pixels")
     explain.add_argument(
@@ -212,6 +213,20 @@ def make_parser() -> Parser:
     return parser
 
 
+def _flag_for_each_table(arguments: Sequence[str]) -> list[str]:
+    """Reads `--gaze a.csv b.csv` as two flags. `nargs` would also take a run or a photo."""
+    spelt: list[str] = []
+    flag = ""
+    for argument in arguments:
+        is_table = argument.lower().endswith(TABLE_SUFFIXES)
+        if argument.startswith("-"):
+            flag = argument.partition("=")[0]
+        elif is_table and flag in ("--gaze", "--gaze_tracker") and spelt[-1] != flag:
+            spelt.append(flag)
+        spelt.append(argument)
+    return spelt
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     command_line = ["chrf", *arguments]
     if arguments and arguments[0].startswith("--") and arguments[0] not in ("--help", "--version"):
@@ -230,7 +245,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         else:
             others.append(argument)
     known = argparse.Namespace(overrides=overrides, for_runs=for_runs, command_line=command_line)
-    flags, left = parser.parse_known_args(others, known)
+    flags, left = parser.parse_known_args(_flag_for_each_table(others), known)
     listed = next((name for name in ("photos", "targets", "paths") if name in flags), None)
     if listed and not any(word.startswith("-") for word in left):
         getattr(flags, listed).extend(left)  # argparse takes only those before the first flag
