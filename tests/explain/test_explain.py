@@ -81,7 +81,10 @@ def test_two_runs_on_other_data_with_boxes_parts_and_gaze(finished, explain, tmp
     assert first["measures"] == second["measures"]
     assert_allclose(first["measures"]["on_bird"]["uniform"]["species"]["mean"], 25)
     assert first["measures"]["nearest_part/beak"]["model"]["species"]["mean"] == 100
-    assert first["measures"]["auc"]["blob"]["species"]["mean"] > 0.99
+    assert first["beside_people"]["auc"]["blob"]["species"]["mean"] > 0.99
+    assert first["measures"]["coverage"].keys() == {"model", "uniform", "blob"}
+    assert first["beside_people"]["coverage"]["model"]["species"]["photos"] == 1
+    assert "people" in page.texts and "means over the same" in shown.out
 
     left_out = "Left out: 5 photos of 1 class that the model does not know (003.Sooty_Albatross)."
     assert left_out in shown.out and left_out in page.texts

@@ -34,7 +34,7 @@ def looked(levels, regions=(), box=(0, 0, 1, 1)):
 
 
 def mean(means, measure, source="model", level="fine"):
-    return means.with_intervals()[measure][source][level]["mean"]
+    return means.of_all_photos.with_intervals()[measure][source][level]["mean"]
 
 
 def test_measures_of_random_maps_keep_their_bounds_and_ignore_scale():
@@ -63,13 +63,13 @@ def test_narrowing_is_measured_photo_by_photo():
         means.add("a", looked([patch(0, 0, 48), patch(0, 0, side)], [regions] * 2))
     means.add("b", looked([np.zeros((96, 96))] * 2))
     changes = 100 * (sides**2 - 48**2) / 96**2 / 2
-    change = means.with_intervals()["coverage_change"]["model"]["fine"]
+    change = means.of_all_photos.with_intervals()["coverage_change"]["model"]["fine"]
     assert change["photos"] == 3 and means.empty_maps == {"coarse": 1, "fine": 1}
     interval = stats.norm.interval(0.95, changes.mean(), stats.sem(changes))
     assert_allclose(change["interval"], interval, atol=0.02)
     assert_allclose(mean(means, "overlap"), 100 * np.mean(sides**2) / 48**2)
     assert_allclose(mean(means, "region_coverage"), 100 * (12**2 + 24**2) / 4 / 96**2, atol=0.02)
-    run = {"measures": means.with_intervals(), "empty_maps": means.empty_maps}
+    run = {"measures": means.of_all_photos.with_intervals(), "empty_maps": means.empty_maps}
     assert wording.narrowing(run, LEVELS)[0].text == "From coarse to fine, attention narrows."
 
 

@@ -1,31 +1,29 @@
 """`chrf game`, played in a browser, and its files in `chrf explain`."""
 
+import base64
 import csv
-import datetime
+import io
 import json
 import random
-import re
 import shutil
+import time
 
 import numpy as np
 import pytest
+from game_player import Player, content
 from numpy.testing import assert_allclose
+from own_data import write_folders
 from PIL import Image
+from support import edit_config
 
 import chrf_jax
 from chrf_jax.data.dataset import Record
 from chrf_jax.tools.explain import gaze, saved_games
 from chrf_jax.tools.game import page, questions
 from chrf_jax.utils import tables
-from chrf_jax.utils.errors import UserError
 from chrf_jax.utils.taxonomy import Taxonomy
 
 ODD = '=</script><b>"é", x'
-
-
-def content(folder):
-    text = (folder / "index.html").read_text("utf-8")
-    return json.loads(re.search(r'id="game">(.*?)</script>', text)[1])
 
 
 def test_choices_are_siblings_or_else_the_nearest_cousins():
@@ -43,49 +41,6 @@ def test_choices_are_siblings_or_else_the_nearest_cousins():
         assert leaves[4] == {"B/c/1", "d"}
         picked = questions.stratified_sample(records * 3, 7, random.Random(seed))
         assert len({record.labels for record in picked}) == 7
-
-
-class Player:
-    def __init__(self, browser, folder, downloads):
-        self.browser, self.game, self.downloads = browser, content(folder), downloads
-        browser.get((folder / "index.html").as_uri())
-
-    def __getitem__(self, name):
-        return self.browser.find_element("id", name)
-
-    def choices(self):
-        return self.browser.find_elements("css selector", "#choices button")
-
-    def press(self, *keys):
-        from selenium.webdriver import ActionChains
-
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def box(self):
-        """The photo's left, top, width and height in the window."""
-        script = "return [...document.querySelectorAll('image')].at(-1).getBoundingClientRect()"
-        return np.array(
-            [*map(self.browser.execute_script(script).get, ("x", "y", "width", "height"))]
-        )
-
-    def point_at(self, share, kind="mouse"):
-        from selenium.webdriver.common.actions.action_builder import ActionBuilder
-        from selenium.webdriver.common.actions.pointer_input import PointerInput
-
-        actions, box = ActionBuilder(self.browser, PointerInput(kind, kind), duration=0), self.box()
-        actions.pointer_action.move_to_location(*np.round(box[:2] + box[2:] * share)).click()
-        actions.perform()
-
-    def wait(self, condition):
-        from selenium.webdriver.support.wait import WebDriverWait
-
-        return WebDriverWait(self.browser, 20, 0.05).until(lambda _: condition())
-
-    def save(self):
-        self["save"].click()
-        file = self.wait(lambda: [f for f in self.downloads.glob("game-*.csv") if f.stat().st_size])
-        assert not self.browser.get_log("browser")
-        return file[0]
 
 
 @pytest.mark.slow
@@ -110,6 +65,7 @@ def test_clicks_and_answers_reach_explain(finished, cub, browser, command, tmp_p
             player.point_at((0.25, 0.75))
             player.choices()[right].click()
         else:  # a step of the ring is a twentieth of the longer side
+            player.look()
             player.press(*[Keys.RIGHT] * 5, " ", str((right - (number == 5)) % 2 + 1))
     assert "5 of 6 are right" in player["progress"].text
     file = player.save()
@@ -124,8 +80,8 @@ def test_clicks_and_answers_reach_explain(finished, cub, browser, command, tmp_p
     (found,) = json.loads((tmp_path / "out/measures.json").read_text())["runs"]
     # Half of a bell lies within √(2 ln 2) deviations, which are a twentieth of 56 pixels.
     area = 100 * np.pi * 2 * np.log(2) * 2.8**2 / (56 * 40)
-    assert_allclose(found["measures"]["coverage"]["people"]["order"]["mean"], area, atol=0.05)
-    assert found["measures"]["overlap"]["people"]["species"]["mean"] < 0.1
+    assert_allclose(found["beside_people"]["coverage"]["people"]["order"]["mean"], area, atol=0.05)
+    assert found["beside_people"]["overlap"]["people"]["species"]["mean"] < 0.1
     order, species = found["game"]["levels"].values()
     assert (order["people"]["right"], species["people"]["right"]) == pytest.approx((100, 200 / 3))
     assert order["people_seconds"] == np.median([a.seconds for a in played.answers[:3]]) > 0
@@ -186,7 +142,7 @@ def test_a_trackers_samples_land_where_the_photo_was(striped, browser, command, 
     player.wait(lambda: player["photo"].is_displayed())
     rows = [("Time", "X", "Y"), (1e12 + 5, 99, 99)]
     for share in (0.1, 0.2), (0.8, 0.6):
-        browser.execute_async_script("setTimeout(arguments[0], 300)")  # the screen has settled
+        player.look()  # by then the screen has settled
         box, (now, ratio) = (
             player.box(),
             browser.execute_script("return [Date.now(), devicePixelRatio]"),
@@ -200,66 +156,102 @@ def test_a_trackers_samples_land_where_the_photo_was(striped, browser, command, 
     assert_allclose([point[2:] for point in played.points], [(0.1, 0.2), (0.8, 0.6)], atol=1e-3)
 
 
-NOON = datetime.datetime(2030, 1, 31, 12).astimezone()
-START, END = ((NOON + datetime.timedelta(seconds=n)).isoformat() for n in (0, 2))
-ROW = f'a,fine,x,"[""x"", ""y""]",y,p1,tracker,2,{START},{END},100,50,400,200,20,,\n'
-GAME = f"\ufeff{','.join(page.HEADER)}\n{ROW}"
-SECONDS = NOON.timestamp() + 1.5
-
-
 @pytest.fixture
-def read(tmp_path):
-    def call(games, *trackers):
-        files = [tmp_path / f"{n}.csv" for n in range(len(games) + len(trackers))]
-        for file, text in zip(files, [*games, *trackers], strict=True):
-            file.write_text(text, "utf-8")
-        found = list(map(gaze.read_table, files))
-        return saved_games.read(found[: len(games)], found[len(games) :])
-
-    return call
+def player(striped, browser, command, tmp_path):
+    """Has begun a game of two questions."""
+    command("game", *striped)
+    begun = Player(browser, tmp_path / "game", tmp_path)
+    begun["play"].click()
+    return begun
 
 
-@pytest.mark.parametrize(
-    "samples",
-    [
-        f"time,x,y\n{SECONDS},200,150\n{SECONDS},,\n{SECONDS + 1},9,9",
-        f"Timestamp;X;Y\n{str(SECONDS).replace('.', ',')};200,0;150",
-        f"Recording 1\n\ntime\tx\ty\tpupil\n{SECONDS * 1e6:.0f}\t200\t150\t3",
-        "time,x,y\n2030-01-31 12:00:01.500,200,150",
-    ],
-)
-def test_a_trackers_table_as_people_save_it(read, samples):
-    played = read([GAME], samples)
-    assert played.points == [("a", "fine", 0.25, 0.5)]
-    assert_allclose(played.blurs["a"], (0.05, 0.1))
+@pytest.mark.slow
+@pytest.mark.parametrize("way_out", ["closes the page", "pauses"])
+def test_whoever_leaves_before_answering_leaves_nothing_to_the_next(player, way_out):
+    player.point_at((0.25, 0.5))
+    if way_out == "pauses":
+        player["pause"].click()
+        assert player["play"].text == "Go on" and "somebody else" in player["progress"].text
+        player["again"].click()
+    else:
+        player.browser.refresh()
+    assert player["play"].text == "Start"
+    start = time.time()
+    player["play"].click()
+    player.point_at((0.75, 0.5))
+    player.press("1")
+    seconds = time.time() - start
+    player["pause"].click()
+    played = saved_games.read([gaze.read_table(player.save())], [])
+    assert_allclose([point[2:] for point in played.points], [(0.75, 0.5)], atol=0.01)
+    assert played.answers[0].seconds <= seconds + 0.01
 
 
-def test_players_files_count_alike_apart_or_joined(read):
-    second = GAME.replace("p1", "p2").replace(",y,p", ",x,p")
-    assert read([GAME, second]).answers == read([GAME + second]).answers
-    assert [answer.right for answer in read([GAME + second]).answers] == [False, True]
-    clicks = (GAME + ROW.replace("a,", "b,", 1)).replace("tracker", "clicks").replace(",,", ",9,9")
-    assert len(read([clicks + clicks]).points) == 2  # saved twice
+@pytest.mark.slow
+def test_a_digit_pressed_twice_answers_once(player):
+    player.press("1", "1")
+    assert player["asked"].text == "Name it: kind (2 of 2)"
+    player.look()
+    player.press("1")
+    assert player["progress"].text.startswith("Finished")
 
 
-@pytest.mark.parametrize(
-    "games, trackers, message",
-    [
-        ([GAME], ["time,x,y\n1.5,200,150"], "line 2: '1.5' is not a time by the clock"),
-        ([GAME], ["time,x,y\n1.89609E+12,200,150"], "with all its digits"),
-        ([GAME], [f"time,x,y\n{SECONDS + 3600},200,150"], "13:00:01.*12:00:00.*same clock"),
-        ([GAME], [f"time,x,y\n{SECONDS},0.3,1.1"], "screen's pixels"),
-        ([GAME], [f"when,x,y\n{SECONDS},200,150"], "no column 'time'"),
-        ([GAME, GAME], [], "one game"),
-        ([GAME, GAME], ["time,x,y"], "one --gaze_tracker for each"),
-        ([GAME, GAME.replace("tracker", "clicks")], [], "Clicks are not gaze"),
-        ([GAME.replace(",y,p", ",z,p")], [], "line 2: the answer is not"),
-        ([GAME.replace("400", "0")], [], "line 2: the photo's place"),
-    ],
-)
-def test_faulty_files_name_the_cause(read, games, trackers, message):
-    with pytest.raises(UserError, match=message):
-        read(games, *trackers)
+@pytest.mark.slow
+def test_space_on_a_choice_sharpens_and_enter_chooses(player):
+    from selenium.webdriver import Keys
+
+    player.press(Keys.TAB)
+    assert player.browser.switch_to.active_element == player.choices()[0]
+    player.press(" ", " ")
+    assert player["asked"].text.endswith("(1 of 2)")
+    player.press(Keys.ENTER)
+    assert player["asked"].text.endswith("(2 of 2)")
+    player["pause"].send_keys(" ")
+    played = saved_games.read([gaze.read_table(player.save())], [])
+    assert [point[2:] for point in played.points] == [(0.5, 0.5)] * 2
+
+
+@pytest.mark.slow
+def test_the_page_says_that_it_has_saved_until_there_is_more_to_save(player):
+    player.press("1")
+    player["pause"].click()
+    assert "Saved" not in player["progress"].text
+    saved = f"Saved as {player.save().name}"
+    assert saved in player["progress"].text
+    player.browser.refresh()
+    assert saved in player["progress"].text
+    player["play"].click()
+    player.choices()[0].click()
+    assert player["progress"].text.endswith("right. Now save the answers.")
+    player["save"].click()
+    assert saved in player["progress"].text and "Now save" not in player["progress"].text
+
+
+@pytest.mark.slow
+def test_the_levels_of_class_folders_are_asked_for_in_words(browser, command, tmp_path):
+    classes = "fruit/apple/gala", "fruit/apple/fuji", "fruit/pear/bosc", "root/beet/red"
+    counts = {f"train/{name}": 2 for name in classes} | {"test/fruit/apple/gala": 1}
+    root = write_folders(tmp_path / "data", counts)
+    command("game", f"--data={root}", f"--output={tmp_path / 'game'}")
+    player = Player(browser, tmp_path / "game", tmp_path)
+    for words in "broad group", "narrower group", "exact kind":
+        assert f"ask for the {words}." in player["progress"].text
+        player["play"].click()
+        assert player["asked"].text.startswith(f"Name it: {words} (")
+        player.choices()[0].click()
+    assert gaze.read_table(player.save()).column("hierarchy") == ["level1", "level2", "level3"]
+
+
+@pytest.mark.slow
+def test_a_photo_of_16_bits_is_shown_in_the_runs_range(finished, command, tmp_path):
+    run = shutil.copytree(finished("solved"), tmp_path / "run")
+    edit_config(run, lambda stored: stored["data"].update(pixel_range=[0, 2**14 - 1]))
+    Image.fromarray(np.full((16, 16), 4000, np.uint16)).save(tmp_path / "dim.png")
+    (tmp_path / "t.csv").write_text("path,split,kind,sort\ndim.png,test,root,beet\n")
+    command("game", run, f"--data={tmp_path / 't.csv'}", f"--output={tmp_path / 'game'}")
+    (photo,) = content(tmp_path / "game")["photos"]
+    shown = Image.open(io.BytesIO(base64.b64decode(photo["source"].partition(",")[2])))
+    assert_allclose(np.asarray(shown), 4000 // 64, atol=1)  # by itself, it would pass for 12 bits
 
 
 @pytest.mark.parametrize("slash", ["/", " / "])
@@ -273,7 +265,7 @@ def test_a_lineage_is_read_in_either_spelling(slash, finished, command, tmp_path
             photo = next(csv.reader([question["cells"]]))[0]
             label = lineages[question["label"]]
             choices = json.dumps([lineages[name] for name in question["choices"]])
-            showing = "", "", 0, 0, 40, 40, 2, 20, 20
+            showing = "", "", 0, 0, 40, 40, 2, 20, 20, 1
             rows.append((photo, "sort", label, choices, label, "p1", "clicks", 1, *showing))
     (tmp_path / "played.csv").write_text(tables.as_csv(rows))
     flags = f"--gaze={tmp_path / 'played.csv'}", "--examples=0", f"--output={tmp_path / 'out'}"

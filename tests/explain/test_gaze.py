@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from test_explain_measures import LEVELS, looked, mean, patch
+from test_explain_measures import LEVELS, looked, patch
 
-from chrf_jax.tools.explain import gaze, measures
+from chrf_jax.cli import parser
+from chrf_jax.reporting import blocks
+from chrf_jax.tools.explain import gaze, measures, wording
 from chrf_jax.tools.explain.attention_means import AttentionMeans
 from chrf_jax.tools.explain.cub_annotations import CubAnnotations
 from chrf_jax.utils.errors import UserError
@@ -106,6 +108,10 @@ def test_scores_agree_with_scipy():
     assert (measures.nss(flat, points), measures.auc(flat, points)) == (0, 0.5)
 
 
+def mean(means, measure, source="model", level="fine"):
+    return means.beside_people.with_intervals()[measure][source][level]["mean"]
+
+
 def test_a_model_that_looks_where_people_do_beats_the_blob(read):
     # The 400 × 200 photo fills x 0 to 1280 and y 40 to 680. The last point is above it.
     rows = "7,0,160,120,coarse,1\n7,0,166.667,123.333,fine,1\n7,0,640,20,fine,1\n"
@@ -121,3 +127,40 @@ def test_a_model_that_looks_where_people_do_beats_the_blob(read):
     # Half of a bell lies within √(2 ln 2) deviations.
     area = 100 * np.pi * 2 * np.log(2) * 30 / 1280 * 30 / 640
     assert_allclose(mean(means, "coverage", "people"), area, atol=0.02)
+
+
+def test_people_and_the_model_are_measured_on_the_same_photos(read):
+    rows = "7,0,640,360,coarse,1\n7,0,640,360,fine,1\nb.jpg,0,640,360,fine,1\n"
+    means = AttentionMeans(LEVELS, CubAnnotations(), read(HEADER + rows))
+    # The model is narrower than people where they looked, and far wider elsewhere.
+    for photo, side in ("a", 2), ("b.jpg", 4), ("unseen", 96):
+        means.add(photo, looked([patch(0, 0, 4), patch(0, 0, side)]))
+    assert_allclose(mean(means, "coverage"), 100 * (2 + 8) / 2 / 96**2)
+    assert_allclose(mean(means, "overlap"), 25)  # nobody looked at b.jpg for the level above
+    of_all = means.of_all_photos.with_intervals()["coverage"]["model"]["fine"]
+    assert of_all["photos"] == 3
+    assert mean(means, "coverage") < mean(means, "coverage", "people") < of_all["mean"]
+
+    paired = means.beside_people.with_intervals()
+    for by_source in paired.values():
+        for level in by_source["model"]:
+            assert len({by_level[level]["photos"] for by_level in by_source.values()}) == 1
+    measured = {"levels": LEVELS, "gaze": {"used": 3, "rows": 3}, "game": None}
+    shown = wording.looks({"beside_people": paired}, measured)
+    coverage = next(block for block in shown if isinstance(block, blocks.Table))
+    assert coverage.rows[0] == ["level", "photos", "model", "people", "even", "centre"]
+    assert [row[:2] for row in coverage.rows[1:]] == [["coarse", "1"], ["fine", "2"]]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "run p.jpg --gaze a.csv b.CSV --gaze_tracker c.tsv d.txt",
+        "run --gaze=a.csv b.CSV --gaze_tracker=c.tsv d.txt p.jpg",
+        "--gaze a.csv b.CSV run p.jpg --gaze_tracker c.tsv --gaze_tracker d.txt",
+    ],
+)
+def test_one_flag_takes_several_tables_but_no_run_or_photo(typed):
+    flags = parser.parse(["explain", *typed.split(), "--output", "out.csv"])
+    assert (flags.gaze, flags.gaze_tracker) == (["a.csv", "b.CSV"], ["c.tsv", "d.txt"])
+    assert (flags.run, flags.photos, flags.output) == ("run", ["p.jpg"], "out.csv")

@@ -1,7 +1,7 @@
 """Averages the measures of one model's attention over many photos, by running sums."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,37 @@ Scores = dict[str, float]  # by measure
 Means = dict[str, dict[str, dict[str, dict[str, Any]]]]  # [measure][source][level]
 
 
+class RunningMeans:
+    """Keeps the count, the sum and the sum of squares of each measure, source and level."""
+
+    def __init__(self) -> None:
+        self._sums: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(3))
+
+    def add(self, level: str, by_source: Mapping[str, Scores]) -> None:
+        for source, scores in by_source.items():
+            for measure, value in scores.items():
+                self._sums[measure, source, level] += (1, value, value**2)
+
+    def with_intervals(self) -> Means:
+        """Gives each mean, with its normal 95% interval if it is of two photos or more."""
+        means: Means = {}
+        for (measure, source, level), (count, total, squares) in self._sums.items():
+            mean = total / count
+            interval = None
+            if count > 1:
+                variance = max(squares / count - mean**2, 0)
+                margin = Z95 * (variance / (count - 1)) ** 0.5
+                interval = [mean - margin, mean + margin]
+            by_level = means.setdefault(measure, {}).setdefault(source, {})
+            by_level[level] = {"mean": mean, "interval": interval, "photos": int(count)}
+        return means
+
+
 class AttentionMeans:
-    """A map's source is the model, people, or one of two baselines that ignore the photo."""
+    """A map's source is the model, people, or one of two baselines that ignore the photo.
+
+    People see few of the photos, so beside them every source is averaged over just those.
+    """
 
     def __init__(
         self, levels: Sequence[str], annotations: CubAnnotations, gaze: Gaze | None
@@ -30,8 +59,8 @@ class AttentionMeans:
         self._levels = levels
         self._annotations = annotations
         self._gaze = gaze
-        # For each measure, source and level: the count, the sum, and the sum of squares.
-        self._sums: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(3))
+        self.of_all_photos = RunningMeans()
+        self.beside_people = RunningMeans()
         self.empty_maps: Counter[str] = Counter()
         self.gaze_points = 0
 
@@ -53,36 +82,20 @@ class AttentionMeans:
             if not heat.any():  # Grad-CAM can be 0 everywhere
                 self.empty_maps[level] += 1
                 continue
-            self._count("model", level, self._of_one_map(heat, photo, size))
-            self._count("model", level, _between_levels(model_maps, depth))
+            of_model = self._of_one_map(heat, photo, size) | _between_levels(model_maps, depth)
             if attention.maps.regions:
-                self._count("model", level, _of_regions(attention, depth))
-            self._count("uniform", level, of_uniform)
-            self._count("blob", level, of_blob)
+                of_model |= _of_regions(attention, depth)
+            scores = {"model": of_model, "uniform": of_uniform, "blob": of_blob}
+            self.of_all_photos.add(level, scores)
+
             if fixations and len(fixations[depth].points):
                 people = people_maps[depth]
-                self._count("people", level, self._of_one_map(people, photo, size))
-                self._count("people", level, _between_levels(people_maps, depth))
-                self._count("model", level, _against_gaze(heat, fixations[depth], people))
-                self._count("blob", level, _against_gaze(blob, fixations[depth], people))
-
-    def with_intervals(self) -> Means:
-        """Gives each mean, with its normal 95% interval if it is of two photos or more."""
-        means: Means = {}
-        for (measure, source, level), (count, total, squares) in self._sums.items():
-            mean = total / count
-            interval = None
-            if count > 1:
-                variance = max(squares / count - mean**2, 0)
-                margin = Z95 * (variance / (count - 1)) ** 0.5
-                interval = [mean - margin, mean + margin]
-            by_level = means.setdefault(measure, {}).setdefault(source, {})
-            by_level[level] = {"mean": mean, "interval": interval, "photos": int(count)}
-        return means
-
-    def _count(self, source: str, level: str, scores: Scores) -> None:
-        for measure, value in scores.items():
-            self._sums[measure, source, level] += (1, value, value**2)
+                of_people = self._of_one_map(people, photo, size)
+                of_people |= _between_levels(people_maps, depth)
+                scores = _in_common(scores | {"people": of_people})
+                scores["model"] |= _against_gaze(heat, fixations[depth], people)
+                scores["blob"] |= _against_gaze(blob, fixations[depth], people)
+                self.beside_people.add(level, scores)
 
     def _of_one_map(self, heat: np.ndarray, photo: str, size: Size) -> Scores:
         scores = {"coverage": 100 * float(measures.coverage(heat))}
@@ -100,6 +113,15 @@ class AttentionMeans:
             for name in self._annotations.part_names:
                 scores[NEAREST_PART + name] = 100 * float(shares[names == name].sum())
         return scores
+
+
+def _in_common(by_source: Mapping[str, Scores]) -> dict[str, Scores]:
+    """Keeps the measures that both have, since the model or people may lack a coarser map."""
+    shared = by_source["model"].keys() & by_source["people"].keys()
+    kept = {}
+    for source, scores in by_source.items():
+        kept[source] = {measure: value for measure, value in scores.items() if measure in shared}
+    return kept
 
 
 def _between_levels(maps: Sequence[np.ndarray], depth: int) -> Scores:

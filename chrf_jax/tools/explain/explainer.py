@@ -49,7 +49,8 @@ class Explainer:
                     "step": model.backend.step,
                     "results": _without_private_paths(self.results[name]),
                     "empty_maps": dict(means.empty_maps),
-                    "measures": means.with_intervals(),
+                    "measures": means.of_all_photos.with_intervals(),
+                    "beside_people": means.beside_people.with_intervals(),
                     "game": game,
                 }
             )

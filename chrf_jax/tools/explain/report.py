@@ -52,7 +52,7 @@ def page(
         "Your photos": [*how_many_drawn, *gallery("photos")],
         "Where the model looks": gallery("examples"),
         "Worst mistakes": gallery("mistakes"),
-        "Beside people's looks": gallery("gaze"),
+        "Beside people's looks": [*gallery("gaze"), *in_words(wording.looks)],
         "Beside people's answers": in_words(wording.game),
     }
     if explainer.photos.is_labelled:

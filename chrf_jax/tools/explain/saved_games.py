@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ PLACE_COLUMNS = "left", "top", "width", "height", "blur"  # of the photo on the 
 UNITS_A_SECOND = 1, 1e3, 1e6, 1e9
 EARLIEST = 1e9
 LATEST = 1e10
+LONGEST_GAP = 2  # seconds without a sample, which is more than a blink or a fixation takes
+
+Question = tuple[str, ...]  # its player, photo and level
 
 
 class Answer(NamedTuple):
@@ -32,6 +35,7 @@ class Answer(NamedTuple):
     right: bool
     player: str
     seconds: float
+    lacks_samples: bool  # the tracker missed all or part of the question
 
 
 class Games(NamedTuple):
@@ -52,7 +56,12 @@ class Games(NamedTuple):
 
     def counts(self) -> dict[str, Any]:
         players = {answer.player for answer in self.answers}
-        return {"looks": self.looks, "players": len(players), "answers": len(self.answers)}
+        return {
+            "looks": self.looks,
+            "players": len(players),
+            "answers": len(self.answers),
+            "lacking_samples": sum(answer.lacks_samples for answer in self.answers),
+        }
 
 
 def is_saved_game(table: Table) -> bool:
@@ -61,20 +70,24 @@ def is_saved_game(table: Table) -> bool:
 
 def read(games: Sequence[Table], trackers: Sequence[Table]) -> Games:
     looks = _kind_of_looks(games, trackers)
-    answers: dict[tuple[str, str, str], Answer] = {}
+    answers: dict[Question, Answer] = {}
     table_of_player: dict[str, Table] = {}
     points = []
     blurs = {}
     for saved, tracker in itertools.zip_longest(games, trackers):
         table = _without_repeats(saved)
-        for answer in _answers(table):
+        # A row holds one click, or stands for all the tracker's samples of its time.
+        if tracker:
+            on_screen, missed = _samples(table, tracker)
+        else:
+            on_screen, missed = list(gaze.numbers(table, "xy")[:, None]), set()
+
+        for answer in _answers(table, missed):
             earlier = table_of_player.setdefault(answer.player, table)
             if earlier is not table:
                 raise UserError(f"{earlier} and {table} are one game. Give only one of them.")
             answers[answer.player, answer.photo, answer.level] = answer
 
-        # A row holds one click, or stands for all the tracker's samples of its time.
-        on_screen = _samples(table, tracker) if tracker else gaze.numbers(table, "xy")[:, None]
         rows = table.select(gaze.KEY_COLUMNS)
         places = gaze.numbers(table, PLACE_COLUMNS)
         for (line, (photo, level)), place, xy in zip(rows, places, on_screen, strict=True):
@@ -109,16 +122,19 @@ def _kind_of_looks(games: Sequence[Table], trackers: Sequence[Table]) -> str:
 
 
 def _without_repeats(table: Table) -> Table:
-    """A later save repeats an earlier one's rows, so only the last rows of each showing count."""
-    keys = (tuple(cells) for _, cells in table.select(["player", *gaze.KEY_COLUMNS, "start"]))
-    keyed_rows = zip(keys, table.rows, strict=True)
-    showings = {}
-    for key, neighbours in itertools.groupby(keyed_rows, lambda pair: pair[0]):
-        showings[key] = [row for _, row in neighbours]
-    return dataclasses.replace(table, rows=list(itertools.chain.from_iterable(showings.values())))
+    """Drops the rows that a later save repeats, and gives the rest in one order, however sorted."""
+    columns = ["player", "start", *gaze.KEY_COLUMNS, "x", "y"]
+    is_numbered = "click" in table.header  # which alone tells two clicks on one spot apart
+    if is_numbered:
+        columns.append("click")
+    keys = (tuple(cells) for _, cells in table.select(columns))
+    rows = dict(zip(keys, table.rows, strict=True))
+    if not is_numbered and len(rows) < len(table.rows):
+        log.warning("%s has no column 'click', so rows that are alike count as one.", table)
+    return dataclasses.replace(table, rows=[rows[key] for key in sorted(rows)])
 
 
-def _answers(table: Table) -> Iterator[Answer]:
+def _answers(table: Table, missed: Collection[Question]) -> Iterator[Answer]:
     rows = table.select([*gaze.KEY_COLUMNS, "label", "choices", "answer", "player"])
     durations = gaze.numbers(table, ["seconds"])[:, 0]
     for (line, cells), seconds in zip(rows, durations, strict=True):
@@ -129,23 +145,48 @@ def _answers(table: Table) -> Iterator[Answer]:
             choices = []
         if label not in choices or answer not in choices or math.isnan(seconds) or seconds < 0:
             raise UserError(f"{table.place(line)}: the answer is not as the game saved it.")
-        yield Answer(photo, level, label, choices, answer == label, player, seconds)
+        lacks_samples = (player, photo, level) in missed
+        yield Answer(photo, level, label, choices, answer == label, player, seconds, lacks_samples)
 
 
-def _samples(game: Table, tracker: Table) -> list[np.ndarray]:
-    """Gives, for each row of the game, the tracker's x and y while that was on the screen."""
+def _samples(game: Table, tracker: Table) -> tuple[list[np.ndarray], set[Question]]:
+    """Gives the tracker's x and y during each row of the game, and the questions that it missed."""
     times = _times(tracker, "timestamp" if "timestamp" in tracker.header else "time")
     xy = gaze.numbers(tracker, "xy")
     starts = _times(game, "start")
     ends = _times(game, "end")
     gaze.check_pixels(tracker, xy)
     found = [xy[(start <= times) & (times < end)] for start, end in zip(starts, ends, strict=True)]
+    played = _span(np.append(starts, ends))
     if not any(map(len, found)):
         raise UserError(
             f"No sample of {tracker} ({_span(times)}) falls within the questions of {game} "
-            f"({_span(np.append(starts, ends))}). Both need the same clock."
+            f"({played}). Both need the same clock."
         )
-    return found
+
+    questions = [tuple(cells) for _, cells in game.select(["player", *gaze.KEY_COLUMNS])]
+    missed = _missed(questions, starts, ends, times[np.isfinite(xy).all(1)])
+    if missed:
+        log.warning(
+            "%s (%s) misses all or part of %d of the %d questions of %s (%s).",
+            *(tracker, _span(times), len(missed), len(set(questions)), game, played),
+        )
+    return found, missed
+
+
+def _missed(
+    questions: Sequence[Question], starts: np.ndarray, ends: np.ndarray, times: np.ndarray
+) -> set[Question]:
+    """Finds the questions that have no sample, or a long gap. One may be shown several times."""
+    unsampled = set(questions)
+    with_gaps = set()
+    for question, start, end in zip(questions, starts, ends, strict=True):
+        within = np.sort(times[(start <= times) & (times < end)])
+        if len(within):
+            unsampled.discard(question)
+        if np.diff(within, prepend=start, append=end).max() > LONGEST_GAP:
+            with_gaps.add(question)
+    return unsampled | with_gaps
 
 
 def _times(table: Table, column: str) -> np.ndarray:

@@ -56,6 +56,7 @@ def for_terminal(measured: Measured) -> list[Block]:
             blocks.append(Text(f"== {run['name']} =="))
         blocks += accuracy(run, measured)
         blocks += attention(run, measured)
+        blocks += looks(run, measured)
         blocks += game(run, measured)
     return blocks + given_photos(measured)
 
@@ -112,16 +113,24 @@ def attention(run: Measured, measured: Measured) -> list[Block]:
         "the middle of the photo."
     )
     blocks: list[Block] = [Text(introduction)]
-    blocks += _gaze_counts(measured)
     blocks += narrowing(run, levels)
     if run["empty_maps"]:
         counts = ", ".join(f"{count} at {level}" for level, count in run["empty_maps"].items())
         blocks.append(Text(f"Maps that are 0 everywhere are not measured: {counts}."))
-    for key, measure in MEASURES.items():
-        if key in run["measures"]:
-            blocks.append(Text(measure.definition))
-            blocks.append(_measure_table(run["measures"][key], levels, measure.number_format))
-    return blocks + _nearest_parts(run, levels)
+    return blocks + _measure_tables(run["measures"], levels) + _nearest_parts(run, levels)
+
+
+def looks(run: Measured, measured: Measured) -> list[Block]:
+    """Sets people's attention beside the model's, on the photos at which people looked."""
+    blocks = _gaze_counts(measured) + _lacking_samples(measured)
+    if run["beside_people"]:
+        introduction = (
+            "Here the model is set beside people. All figures in a row are means over the same\n"
+            "photos: those at which people looked for that level."
+        )
+        blocks.append(Text(introduction))
+        blocks += _measure_tables(run["beside_people"], measured["levels"])
+    return blocks
 
 
 def narrowing(run: Measured, levels: Sequence[str]) -> list[Block]:
@@ -181,13 +190,31 @@ def _gaze_counts(measured: Measured) -> list[Block]:
     return [Text(f"{counts} points at which people looked fall on these photos.")]
 
 
+def _lacking_samples(measured: Measured) -> list[Block]:
+    games = measured["game"]
+    if not games or not games["lacking_samples"]:
+        return []
+    counts = f"{games['lacking_samples']:,} of {_count(games['answers'], 'question')}"
+    return [Text(f"The tracker's recording misses all or part of {counts}.", "fault")]
+
+
+def _measure_tables(means: Measured, levels: Sequence[str]) -> list[Block]:
+    blocks: list[Block] = []
+    for key, measure in MEASURES.items():
+        if key in means:
+            blocks.append(Text(measure.definition))
+            blocks.append(_measure_table(means[key], levels, measure.number_format))
+    return blocks
+
+
 def _measure_table(by_source: Measured, levels: Sequence[str], number_format: str) -> Table:
     sources = [source for source in SOURCES if source in by_source]
-    rows = [["level"] + [SOURCES[source] for source in sources]]
+    rows = [["level", "photos"] + [SOURCES[source] for source in sources]]
     for level in levels:
-        cells = [_mean(by_source[source].get(level), number_format) for source in sources]
-        if any(cells):
-            rows.append([level, *cells])
+        if level in by_source["model"]:
+            photos = by_source["model"][level]["photos"]
+            cells = [_mean(by_source[source][level], number_format) for source in sources]
+            rows.append([level, f"{photos:,}", *cells])
     return Table(rows)
 
 
@@ -210,9 +237,7 @@ def _nearest_parts(run: Measured, levels: Sequence[str]) -> list[Block]:
     return [Text(definition), Table([header, *rows])]
 
 
-def _mean(entry: Measured | None, number_format: str) -> str:
-    if not entry:
-        return ""
+def _mean(entry: Measured, number_format: str) -> str:
     mean = format(entry["mean"], number_format)
     if not entry["interval"]:
         return mean

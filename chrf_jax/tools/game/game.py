@@ -45,14 +45,16 @@ def write_game(output: str, options: Options) -> list[Block]:
         raise UserError(f"--choices is {options.choices}, but must be from 2 to 9.")
     folder = files.empty_output(output)
 
-    test_photos, taxonomy = _test_photos(options)
+    run = Run.open(options.run) if options.run else None
+    test_photos, taxonomy = _test_photos(run, options)
     rng = random.Random(options.seed)
     photos = questions.stratified_sample(test_photos, options.count, rng)
     asked = list(questions.questions(photos, taxonomy, options.choices, rng))
     if not asked:
         raise UserError("The data has no test photo whose name could be taken for another.")
 
-    text = page.page(photos, asked, options.looks)
+    settings = run.settings.images if run else None
+    text = page.page(photos, asked, taxonomy.levels, options.looks, settings)
     folder.mkdir(parents=True, exist_ok=True)
     files.write_text(folder / PAGE, text)
     log.info("Open %s", folder / PAGE)
@@ -64,9 +66,8 @@ def write_game(output: str, options: Options) -> list[Block]:
     return [Text(summary)]
 
 
-def _test_photos(options: Options) -> tuple[list[Record], Taxonomy]:
-    if options.run:
-        run = Run.open(options.run)
+def _test_photos(run: Run | None, options: Options) -> tuple[list[Record], Taxonomy]:
+    if run:
         found = splits.found_for(run.training_data, options.data)
         dataset = splits.matched(run.training_data, found)
         return held_out.photos(run, found, dataset), dataset.taxonomy

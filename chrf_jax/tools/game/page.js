@@ -6,16 +6,19 @@ const store = `chrf-game-${game.key}`;
 const clicks = game.looks === "clicks";
 const photo = byId("photo");
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const DOUBLE_PRESS = 500; // milliseconds
 
 // A showing is a stretch of time in which a question was on the screen, and its photo stood still.
 const newPlayer = () => ({ player: `p${Math.random().toString(36).slice(2, 10)}`, answers: [], showings: [] });
 let state = newPlayer();
 let showing = null;
 let ring = null;
+let lastDigitTime = -Infinity;
 
 const question = () => game.questions[state.answers.length];
 const size = () => game.photos[question().photo].size;
 const radius = () => game.spot * Math.max(...size());
+const fileName = () => `game-${state.player}.csv`;
 
 // As in CUB's 019.Gray_Catbird, unless that would make two choices look alike.
 function readable(name) {
@@ -36,6 +39,8 @@ const remember = () => withStorage(() => localStorage.setItem(store, JSON.string
 function recall() {
   showing = null;
   withStorage(() => (state = JSON.parse(localStorage.getItem(store)) ?? state));
+  // Whoever left without an answer has no game to come back to.
+  if (!state.answers.length) state = newPlayer();
   rest();
 }
 
@@ -52,11 +57,11 @@ function place() {
 }
 
 function ask() {
-  const { level, choices } = question();
+  const { asksFor, choices } = question();
   const [width, height] = size();
   byId("question").hidden = false;
   byId("rest").hidden = true;
-  byId("asked").textContent = `Name it: ${level} (${state.answers.length + 1} of ${game.questions.length})`;
+  byId("asked").textContent = `Name it: ${asksFor} (${state.answers.length + 1} of ${game.questions.length})`;
   set(photo, { viewBox: `0 0 ${width} ${height}` });
   for (const image of photo.querySelectorAll("image")) {
     set(image, { href: game.photos[question().photo].source, width, height });
@@ -97,21 +102,42 @@ function answer(index) {
   else rest();
 }
 
+function answerByDigit(index, time) {
+  // The second half of a double press would answer the next question.
+  if (time - lastDigitTime < DOUBLE_PRESS) return;
+  lastDigitTime = time;
+  answer(index);
+}
+
 function rest() {
   end();
   const done = state.answers.length;
-  const right = state.answers.filter((index, n) => game.questions[n].choices[index] === game.questions[n].label);
+  const hasBegun = state.showings.length > 0;
+  const isSaved = state.saved === done;
   byId("question").hidden = true;
   byId("rest").hidden = false;
-  byId("progress").textContent = question()
-    ? `${done} of ${game.questions.length} answered. The next questions ask for the ${question().level}.`
-    : `Finished: ${right.length} of ${done} are right. Now save the answers.`;
-  byId("play").textContent = done ? "Go on" : "Start";
+  byId("progress").textContent = progress(hasBegun, isSaved);
+  byId("play").textContent = hasBegun ? "Go on" : "Start";
   byId("play").hidden = !question();
   byId("save").hidden = !done;
-  byId("again").hidden = !done;
+  byId("again").hidden = !hasBegun;
   byId(question() ? "play" : "save").focus();
 }
+
+function progress(hasBegun, isSaved) {
+  const done = state.answers.length;
+  const right = state.answers.filter((index, n) => game.questions[n].choices[index] === game.questions[n].label);
+  const sentences = question()
+    ? [`${done} of ${game.questions.length} answered. The next questions ask for the ${question().asksFor}.`]
+    : [`Finished: ${right.length} of ${done} are right.`];
+  if (isSaved) sentences.push(`Saved as ${fileName()}, in this browser's downloads.`);
+  else if (!question()) sentences.push("Now save the answers.");
+  if (hasBegun && question()) sentences.push("If this is somebody else's game, choose Next player.");
+  return sentences.join(" ");
+}
+
+// In a game of clicks, Space on a choice sharpens too. Enter is what chooses it.
+const sharpens = ({ key, target }) => clicks && showing && key === " " && target !== byId("pause");
 
 function sharpen([x, y]) {
   if (!clicks || x < 0 || y < 0 || x >= size()[0] || y >= size()[1]) return;
@@ -135,14 +161,18 @@ function save() {
     return showings.flatMap(({ start, end, place, points }) => {
       const times = [start, end].map((time) => new Date(time).toISOString());
       const row = [cells, answers[index], state.player, game.looks, rounded(seconds), times, place.map(rounded)];
-      return points.length ? points.map((point) => [row, point.map(rounded)]) : [[row, "", ""]];
+      if (!points.length) return [[row, "", "", ""]];
+      return points.map((point, click) => [row, point.map(rounded), click + 1]);
     });
   });
   const link = document.createElement("a");
   // The mark at the start tells a spreadsheet that this is UTF-8.
   link.href = URL.createObjectURL(new Blob(["\ufeff", [game.header, ...lines, ""].join("\n")], { type: "text/csv" }));
-  link.download = `game-${state.player}.csv`;
+  link.download = fileName();
   link.click();
+  state.saved = state.answers.length;
+  remember();
+  rest();
 }
 
 byId("play").addEventListener("click", async () => {
@@ -157,7 +187,7 @@ byId("play").addEventListener("click", async () => {
 byId("pause").addEventListener("click", rest);
 byId("save").addEventListener("click", save);
 byId("again").addEventListener("click", () => {
-  if (!confirm("This clears the answers. Have you saved them?")) return;
+  if (state.answers.length && !confirm("This clears the answers. Have you saved them?")) return;
   state = newPlayer();
   remember();
   rest();
@@ -171,12 +201,14 @@ document.addEventListener("keydown", (event) => {
   if (!showing || event.ctrlKey || event.metaKey || event.altKey) return;
   const index = /^[1-9]$/.test(event.key) ? event.key - 1 : Infinity;
   if (clicks && event.key in ARROWS) moveRing(ARROWS[event.key]);
-  else if (event.repeat) return;
-  else if (index < question().choices.length) answer(index);
-  else if (event.key === " " && !event.target.closest("button")) sharpen(ring);
+  else if (sharpens(event)) {
+    if (!event.repeat) sharpen(ring);
+  } else if (!event.repeat && index < question().choices.length) answerByDigit(index, event.timeStamp);
   else return;
   event.preventDefault();
 });
+// Some browsers press a button when Space comes up, whatever became of its going down.
+byId("choices").addEventListener("keyup", (event) => sharpens(event) && event.preventDefault());
 document.addEventListener("visibilitychange", () => document.hidden && rest());
 document.addEventListener("fullscreenchange", () => document.fullscreenElement || rest());
 window.addEventListener("pagehide", end);
