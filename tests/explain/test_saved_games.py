@@ -66,6 +66,7 @@ def test_players_files_count_alike_apart_or_joined(read):
         ([GAME, GAME], ["time,x,y"], "one --gaze_tracker for each"),
         ([GAME, GAME.replace("tracker", "clicks")], [], "Clicks are not gaze"),
         ([GAME.replace(",y,p", ",z,p")], [], "line 2: the answer is not"),
+        ([GAME.replace("tracker,2", "tracker,inf")], [], "line 2: the answer is not"),
         ([GAME.replace("400", "0")], [], "line 2: the photo's place"),
     ],
 )

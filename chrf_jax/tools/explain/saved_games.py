@@ -143,7 +143,7 @@ def _answers(table: Table, missed: Collection[Question]) -> Iterator[Answer]:
             choices = [str(name) for name in json.loads(choices_as_json)]
         except (ValueError, TypeError):
             choices = []
-        if label not in choices or answer not in choices or math.isnan(seconds) or seconds < 0:
+        if label not in choices or answer not in choices or not 0 <= seconds < math.inf:
             raise UserError(f"{table.place(line)}: the answer is not as the game saved it.")
         lacks_samples = (player, photo, level) in missed
         yield Answer(photo, level, label, choices, answer == label, player, seconds, lacks_samples)
