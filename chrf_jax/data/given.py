@@ -9,17 +9,19 @@ from etils import epath
 from PIL import Image
 
 from chrf_jax.data import downloads, images, listing
+from chrf_jax.data.dataset import ImageFile
 from chrf_jax.utils import files
 from chrf_jax.utils.boxes import Box
 from chrf_jax.utils.errors import UserError
 
+SIDE_FOR_SHAPE = 200  # pixels tell it well enough, and a JPEG decodes fast to so few
 KINDS = "a path, a folder, a Pillow image, a uint8 array [height, width, 3], or a list of those"
 
 
 class Photo(NamedTuple):
     """A file or an upright image, and the box of its subject if the caller knows that."""
 
-    source: str | Image.Image
+    source: str | ImageFile | Image.Image
     box: Box | None = None
 
     @property
@@ -28,9 +30,20 @@ class Photo(NamedTuple):
 
     def square(self, prepare: images.Preparation, subject: Box | None) -> np.ndarray:
         """Gives what a network sees of a subject or, with None, of the whole photo."""
-        if isinstance(self.source, str):
-            return prepare.of_file(file_at(self.source), subject=subject)
-        return prepare(images.around(subject, self.source))
+        if isinstance(self.source, Image.Image):
+            return prepare(images.around(subject, self.source))
+        return prepare.of_file(_as_file(self.source), subject=subject)
+
+    def size(self, prepare: images.Preparation) -> tuple[int, int]:
+        """Gives a width and a height in the proportion of the upright photo's."""
+        if isinstance(self.source, Image.Image):
+            return self.source.size
+        file = _as_file(self.source)
+        return images.decode(file, prepare.decoding, SIDE_FOR_SHAPE, prepare.pixel_range).size
+
+
+def _as_file(source: str | ImageFile) -> ImageFile:
+    return source if hasattr(source, "read_bytes") else file_at(source)
 
 
 def photos(

@@ -17,10 +17,11 @@ from chrf_jax.evaluation import (
 )
 from chrf_jax.evaluation.calibration import Calibration
 from chrf_jax.evaluation.novelty import Novelty
+from chrf_jax.evaluation.presence import Prototypes
 from chrf_jax.evaluation.scored import ScoredPhotos
 from chrf_jax.methods.prediction import Prediction
 from chrf_jax.utils import files
-from chrf_jax.utils.arrays import map_arrays
+from chrf_jax.utils.arrays import library_of, map_arrays
 
 TOP_K = 5
 
@@ -36,14 +37,24 @@ class Calibrator:
     decode: str  # `model.decode`, which says whether results count that or the best path
     calibration: Calibration | None = None
     novelty: Novelty | None = None
+    prototypes: Prototypes | None = None
 
     def apply(self, prediction: Prediction) -> tuple[Prediction, np.ndarray | None]:
         """Gives the calibrated prediction, and its novelty [batch, levels + 1]."""
         raw = prediction.log_probs[self.method_output]
         shares = self.novelty.shares(raw) if self.novelty else None
+        if shares is not None:
+            shares = library_of(shares).maximum(shares, self.shows_nothing(prediction)[:, None])
         if self.calibration:
             prediction = self.calibration.apply(prediction, self.method_output, self.ancestors)
         return prediction, shares
+
+    def shows_nothing(self, prediction: Prediction) -> np.ndarray:
+        """Gives [batch]: 1 for a photo without a subject, which is as unfamiliar as can be."""
+        xp = library_of(prediction.paths)
+        if not self.prototypes or not prediction.trunk:
+            return xp.zeros(len(prediction.paths))
+        return xp.asarray(self.prototypes.shows_nothing(prediction.trunk, prediction.paths), float)
 
     def score(self, predictions: Iterable[Prediction], records: Sequence[Record]) -> ScoredPhotos:
         """Ranks each photo's classes. It keeps only the best few, so that memory stays small."""

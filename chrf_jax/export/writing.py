@@ -31,6 +31,7 @@ Contents = dict[str, bytes]
 COPIED_IF_THERE = (
     layout.CALIBRATION_FILE,
     layout.NOVELTY_FILE,
+    layout.PROTOTYPES_FILE,
     layout.DUPLICATES_FILE,
     layout.SIGNATURES_FILE,
     layout.RESULTS_FILE,
@@ -111,7 +112,8 @@ def _in_int8(model: Model, data: str | None, scratch: pathlib.Path) -> Contents:
             "Give both as --data."
         )
     sample = training_photos[:: math.ceil(len(training_photos) / SAMPLE_PHOTOS)]
-    squares = [model.backend.preparation.load(record) for record in sample]
+    shown = (r._replace(box=look.shown) for r, look in zip(sample, model.backend.looks(sample), strict=True))
+    squares = list(map(model.backend.preparation.load, shown))
     program = Program(model)
     graph = int8.quantized(program.converted(scratch), squares, scratch)
     contents = _files_beside(storing.save(program.described(graph), scratch / "int8"))

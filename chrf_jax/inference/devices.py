@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh
 
 from chrf_jax.layers.sharding import by_batch
+from chrf_jax.methods.method import Method
 from chrf_jax.utils.errors import UserError
 
 BFLOAT16_INSTRUCTIONS = {"avx512_bf16", "amx_bf16"}
@@ -50,3 +51,9 @@ def cpu_has_bfloat16() -> bool:
     """Tells whether it has the instructions. Only Linux on x86 says so."""
     features = pathlib.Path("/proc/cpuinfo")
     return features.exists() and bool(BFLOAT16_INSTRUCTIONS & set(features.read_text().split()))
+
+
+def fastest_dtype(method: Method, caches_trunk: bool) -> str:
+    """On a CPU, only a frozen transformer gains from bfloat16. `method` has the `auto` dtype."""
+    gains = caches_trunk and method.backbone.gains_from_bfloat16_on_cpu and cpu_has_bfloat16()
+    return "bfloat16" if gains else method.dtype

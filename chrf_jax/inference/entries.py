@@ -15,7 +15,7 @@ from chrf_jax.evaluation import decoding, novelty, selective
 from chrf_jax.evaluation.calibrator import Calibrator
 from chrf_jax.evaluation.decoding import Ranking
 from chrf_jax.evaluation.selective import Rule
-from chrf_jax.methods.prediction import Prediction
+from chrf_jax.inference.closer_look import Look
 from chrf_jax.utils.arrays import log_softmax, map_arrays
 from chrf_jax.utils.boxes import WHOLE, Box
 from chrf_jax.utils.errors import UserError, some
@@ -31,19 +31,20 @@ class Scores(NamedTuple):
     paths: np.ndarray  # [1, finest classes]
     embedding: np.ndarray | None  # [1, D]
     novelty: np.ndarray | None  # [1, levels + 1]
-    box: Box | None = None  # of the subject
+    box: Box = WHOLE  # of the subject
+    shows_nothing: bool = False
 
-
-def photo_by_photo(
-    predictions: Iterable[Prediction], calibrator: Calibrator, embeddings: bool
-) -> Iterator[Scores]:
-    for prediction, shares in map(calibrator.apply, predictions):
-        levels = prediction.log_probs[calibrator.method_output]
-        batch = Scores(
-            levels, prediction.paths, prediction.embedding if embeddings else None, shares
+    @classmethod
+    def of(cls, look: Look, calibrator: Calibrator, embeddings: bool) -> "Scores":
+        prediction, shares = calibrator.apply(look.prediction)
+        return cls(
+            levels=prediction.log_probs[calibrator.method_output],
+            paths=prediction.paths,
+            embedding=prediction.embedding if embeddings else None,
+            novelty=shares,
+            box=look.box,
+            shows_nothing=bool(calibrator.shows_nothing(look.prediction)[0]),
         )
-        for row in range(len(prediction.paths)):
-            yield map_arrays(operator.itemgetter([row]), batch)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +57,19 @@ class EntryMaker:
     top_k: int = 1
     decode: str = "tree"
     allowed: np.ndarray | None = None  # [finest classes]
+    subjects: int = 1
 
     def __post_init__(self) -> None:
         if self.decode not in ("tree", "independent"):
             raise UserError(f"decode is '{self.decode}', but must be tree or independent.")
         if self.top_k < 1:
             raise UserError(f"top_k is {self.top_k}, but must be 1 or more.")
+        if self.subjects < 1:
+            raise UserError(f"subjects is {self.subjects}, but must be 1 or more.")
 
     def entry(self, photos: Sequence[Scores]) -> dict[str, Any]:
-        """One answer for all of them."""
-        scores = mean_of(photos)
+        """One answer for all of them. A sighting's empty frames do not count against the rest."""
+        scores = mean_of([photo for photo in photos if not photo.shows_nothing] or photos)
         rankings = self._ranked(scores)
         (depth,) = selective.depths(rankings, scores.novelty, self.taxonomy.ancestors, self.rule)
         guesses = [self._guesses(level, ranking) for level, ranking in enumerate(rankings)]
@@ -73,31 +77,40 @@ class EntryMaker:
         share = None if scores.novelty is None else float(scores.novelty[0, -2])
         entry = {
             "levels": dict(zip(self.taxonomy.levels, guesses, strict=True)),
-            "answer": answer if depth else None,
+            "answer": answer if depth and not scores.shows_nothing else None,
             "novelty": share,
-            "unknown": share is not None and share > novelty.UNKNOWN,
-            "box": [round(float(side), 4) for side in photos[0].box or WHOLE],
+            "unknown": scores.shows_nothing or (share or 0) > novelty.UNKNOWN,
+            "box": [round(float(side), 4) for side in photos[0].box],
         }
         return entry if scores.embedding is None else entry | {"embedding": scores.embedding[0]}
 
     def by_group(
-        self, photos: Sequence[tuple[str | None, Scores | None]], groups: Sequence[Hashable]
+        self, photos: Sequence[tuple[str | None, list[Scores]]], groups: Sequence[Hashable]
     ) -> list[dict[str, Any]]:
-        """In the order in which they first appear. A photo of no group, such as NaN, is alone."""
+        """In the order in which they first appear. A photo of no group, such as NaN, is alone.
+
+        Each photo comes with its subjects. Only a photo that is alone may have several.
+        """
         if len(photos) != len(groups):
             raise UserError(
                 f"There are {len(photos)} photos, but groups has {len(groups)} entries."
             )
         members = defaultdict(list)
-        for (path, scores), group in zip(photos, groups, strict=True):
+        for (path, subjects), group in zip(photos, groups, strict=True):
             is_alone = group is None or str(group) in ("", "nan", "<NA>")
-            if scores:
-                members[object() if is_alone else group].append((group, path, scores))
+            if subjects:
+                members[object() if is_alone else group].append((group, path, subjects))
         found = []
         for rows in members.values():
-            (group, *_), paths, all_scores = zip(*rows, strict=True)
-            found.append({"path": paths[0], "group": group, "paths": [*paths]})
-            found[-1] |= self.entry(all_scores)
+            (group, *_), paths, by_photo = zip(*rows, strict=True)
+            if len(rows) > 1 and self.subjects > 1:
+                raise UserError(
+                    "Several subjects cannot be followed through a sighting's photos. "
+                    "Ask for subjects or for groups."
+                )
+            for subject in zip(*by_photo, strict=True):
+                about = {"path": paths[0], "group": group, "paths": [*paths]}
+                found.append(about | self.entry(subject))
         return found
 
     def _ranked(self, scores: Scores) -> list[Ranking]:
@@ -140,7 +153,7 @@ def mean_of(photos: Sequence[Scores]) -> Scores:
         rows = np.concatenate(list(log_probs))
         return np.logaddexp.reduce(rows, keepdims=True) - np.log(len(rows))
 
-    levels, paths, embeddings, shares, _ = zip(*photos, strict=True)
+    levels, paths, embeddings, shares, _, is_empty = zip(*photos, strict=True)
     embedding = novelty_share = None
     if embeddings[0] is not None:
         embedding = np.concatenate(embeddings).sum(0, keepdims=True)
@@ -148,7 +161,7 @@ def mean_of(photos: Sequence[Scores]) -> Scores:
     if shares[0] is not None:
         novelty_share = np.concatenate(shares).mean(0, keepdims=True)
     mean_levels = [mean(level) for level in zip(*levels, strict=True)]
-    return Scores(mean_levels, mean(paths), embedding, novelty_share)
+    return Scores(mean_levels, mean(paths), embedding, novelty_share, WHOLE, all(is_empty))
 
 
 def allowed_by(names: Sequence[str], taxonomy: Taxonomy) -> np.ndarray:

@@ -1,7 +1,8 @@
 """A trained model.
 
 A photo's way through `predict`: data/given.py decodes it to a square, a backend runs the network,
-the calibrator turns its scores into probabilities and a novelty, and entries.py chooses the answer.
+closer_look.py has it look again at a small subject, the calibrator turns the scores into
+probabilities and a novelty, and entries.py chooses the answer.
 """
 
 import functools
@@ -32,8 +33,6 @@ from chrf_jax.utils.errors import UserError
 if TYPE_CHECKING:  # JAX and the data readers are imported only by what needs them
     from chrf_jax.inference.jax_backend import JaxBackend
 
-log = logging.getLogger(__name__)
-
 Path = str | os.PathLike[str]
 PhotoLike = Path | Image.Image | np.typing.ArrayLike
 
@@ -54,6 +53,7 @@ class Model:
             self.run.settings.model.decode,
             calibration,
             self.run.novelty,
+            self.backend.prototypes,
         )
         # Cached, so that a loop of calls gets each remark once.
         self._rule = functools.cache(functools.partial(selective.rule_for, calibration))
@@ -85,6 +85,7 @@ class Model:
         groups: Iterable[Hashable] | None = None,
         group_gap: float | None = None,
         boxes: Iterable[Sequence[float] | None] | None = None,
+        subjects: int = 1,
         embeddings: bool = False,
         skip_unreadable: bool = False,
     ) -> list[dict[str, Any]]:
@@ -92,8 +93,8 @@ class Model:
 
         An entry has the `path`; `levels`, each a list of `name`, `probability` and `lineage`, the
         best first; the `answer`, which is the deepest of those that can be trusted, or None;
-        `novelty`, the share of known photos that look more familiar; and `unknown`. If no held-out
-        photos calibrated the model, `probability` is None and there is a `score`.
+        `novelty`, the share of known photos that look more familiar; `unknown`; and the subject's
+        `box`. If no held-out photos calibrated the model, `probability` is None and there is a `score`.
 
         decode: `"tree"` gives one path through the taxonomy, `"independent"` each level by itself.
         accuracy: answers go only as deep as makes this share of them right. By default it is 0.9.
@@ -102,11 +103,17 @@ class Model:
         groups: a sighting for each photo. Gives an entry a sighting, with its `group` and `paths`.
         group_gap: in its place, the most seconds between the EXIF times of one sighting's files.
         boxes: for each photo its subject's left, top, width and height, as shares, or None.
+        subjects: gives an entry for each of up to so many separate subjects in a photo.
         embeddings: adds `embedding`, a float32 vector with unit norm.
         skip_unreadable: logs a file that cannot be read and leaves it out, in place of an error.
         """
         if accuracy is not None and decode == "independent":
             raise UserError("accuracy holds for answers along the tree. Leave decode at tree.")
+        if subjects > 1 and not self.backend.prototypes:
+            raise UserError(
+                "This model takes no closer look, so it cannot find several subjects.\n"
+                "Give their boxes, or train anew with --config=fast."
+            )
         names = [only] if isinstance(only, str) else only
         maker = EntryMaker(
             self.run.taxonomy,
@@ -115,17 +122,21 @@ class Model:
             top_k=top_k,
             decode=decode,
             allowed=None if names is None else self._allowed(tuple(map(str, names))),
+            subjects=subjects,
         )
-        subjects = None if boxes is None else [None if box is None else Box(*box) for box in boxes]
-        each = given.photos(photos, subjects, self.backend.preparation)
-        scored = self._scores(each, embeddings, skip_unreadable)
+        given_boxes = None if boxes is None else [None if box is None else Box(*box) for box in boxes]
+        each = given.photos(photos, given_boxes, self.backend.preparation)
+        scored = (
+            (photo.path, [Scores.of(look, self.calibrator, embeddings) for look in looks])
+            for photo, looks in self.backend.look_at(each, subjects, skip_unreadable)
+        )
         if group_gap is not None:
             answered = list(scored)
             paths = [path for path, _ in answered]
             return maker.by_group(answered, sightings.of_paths(paths, [""] * len(paths), group_gap))
         if groups is not None:
             return maker.by_group(list(scored), list(groups))
-        return [{"path": path, **maker.entry([scores])} for path, scores in scored if scores]
+        return [{"path": path, **maker.entry([one])} for path, found in scored for one in found]
 
     def evaluate(
         self,
@@ -164,28 +175,6 @@ class Model:
             from chrf_jax.export.writing import export
 
             export(self, files.empty_output(output), format, int8, _as_text(data))
-
-    def _scores(
-        self, photos: Iterable[given.Photo], embeddings: bool, skip_unreadable: bool
-    ) -> Iterator[tuple[str | None, Scores | None]]:
-        """Each photo's path and calibrated scores. An unreadable photo has none."""
-
-        def decode(photo: given.Photo) -> tuple[given.Photo, np.ndarray | None]:
-            try:
-                return photo, photo.square(self.backend.preparation, photo.box)
-            except UserError as error:
-                if not skip_unreadable:
-                    raise
-                log.error("chrf: %s", error)
-                return photo, None
-
-        for_network, for_caller = itertools.tee(threads.ahead(decode, photos, threads.CORES))
-        squares = (square for _, square in for_network if square is not None)
-        predictions = self.backend.predict_squares(squares)
-        scores = entries.photo_by_photo(predictions, self.calibrator, embeddings)
-        for photo, square in for_caller:
-            box = photo.box or WHOLE
-            yield photo.path, None if square is None else next(scores)._replace(box=box)
 
 
 def score(model: Model, records: Sequence[Record]) -> ScoredPhotos:

@@ -44,13 +44,10 @@ class OnnxBackend(Backend):
         self.preparation = preparation(run.settings.images, train=False)
         self.method_output = metadata["method_output"]
         self.step = metadata["step"]
+        self.prototypes = run.prototypes
 
     def predict_squares(self, squares: Iterable[np.ndarray]) -> Predictions:
         return A_PHOTO_A_CORE.run(self._compute, squares)
-
-    def predict_records(self, records: Sequence[Record]) -> Predictions:
-        batches = A_PHOTO_A_CORE.run(self._compute, records, self.preparation.load)
-        return with_image_bar("Evaluating", len(records), batches, lambda p: len(p.paths))
 
     def _compute(self, squares: np.ndarray) -> Prediction:
         names = [output.name for output in self._session.get_outputs()]
@@ -83,4 +80,5 @@ def output_names(prediction: Prediction) -> Prediction:
         for name, levels in prediction.log_probs.items()
     }
     statistics = {name: f"statistics/{name}" for name in prediction.statistics}
-    return Prediction(log_probs, "raw/paths", "embedding", statistics)
+    trunk = prediction.trunk and {name: f"trunk/{name}" for name in prediction.trunk}
+    return Prediction(log_probs, "raw/paths", "embedding", statistics, trunk)

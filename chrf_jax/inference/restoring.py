@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 def restore(run: Run) -> JaxBackend:
     settings = Settings.of(run.settings.values() | run.own_copies())
     method = registry.build(settings.model, run.taxonomy.ancestors)
+    if settings.model.dtype == "auto" and settings.train.dtype == "bfloat16":
+        method = method.clone(dtype=devices.fastest_dtype(method, settings.train.caches_trunk))
     on_every_device = replicated(devices.make_mesh())
     if run.exported_step:
         step = run.exported_step
@@ -38,7 +40,7 @@ def restore(run: Run) -> JaxBackend:
         variables = checkpoints.restore(run.folder, step, "variables", like, on_every_device)
     if step < settings.total_steps:
         log.warning("Its training has stopped at step %d of %d.", step, settings.total_steps)
-    return JaxBackend(settings, method, variables, step)
+    return JaxBackend(settings, method, variables, step, prototypes=run.prototypes)
 
 
 def exported_variables(variables: Variables, method: Method) -> dict[str, jax.Array]:

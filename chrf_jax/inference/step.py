@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, Mesh
 
+from chrf_jax.inference import frozen_trunk
 from chrf_jax.layers import sharding
 from chrf_jax.layers.sharding import by_batch, replicated
 from chrf_jax.methods.method import Method, Prediction, Variables
@@ -18,8 +19,14 @@ def repeatable(wanted: bool) -> dict[str, Any] | None:
     return REPEATABLE_ON_GPU if wanted and jax.default_backend() == "gpu" else None
 
 
+def predict(method: Method, variables: Variables, inputs: jax.Array, closer_look: bool) -> Prediction:
+    if closer_look:
+        return frozen_trunk.predict(method, variables, inputs)
+    return method.bind(variables).predict(method.prepare(inputs))
+
+
 def make_predict_step(
-    method: Method, mesh: Mesh | AbstractMesh, embeddings: bool = True, deterministic: bool = False
+    method: Method, mesh: Mesh | AbstractMesh, embeddings: bool = True, deterministic: bool = False, closer_look: bool = False
 ) -> jax.stages.Wrapped:
     """Gives `(variables, images) -> Prediction`, all of which every host can fetch.
 
@@ -28,7 +35,7 @@ def make_predict_step(
 
     def predict_step(variables: Variables, images: jax.Array) -> Prediction:
         with sharding.on(mesh):
-            found = method.bind(variables).predict(method.prepare(images))
+            found = predict(method, variables, images, closer_look)
         return found if embeddings else found._replace(embedding=found.embedding[:, :0])
 
     return jax.jit(

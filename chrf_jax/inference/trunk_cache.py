@@ -23,7 +23,7 @@ from chrf_jax.data.dataset import Record
 from chrf_jax.data.images import Preparation
 from chrf_jax.inference import devices, frozen_trunk, hosts
 from chrf_jax.inference.batching import Batching
-from chrf_jax.inference.frozen_trunk import Seen
+from chrf_jax.inference.frozen_trunk import Pass
 from chrf_jax.layers.sharding import by_batch, replicated
 from chrf_jax.methods.method import Method, Variables
 from chrf_jax.utils import files
@@ -48,14 +48,15 @@ class TrunkCache:
     ) -> None:
         """parent: a folder to keep the output in, in place of the user's cache."""
         self._variables = jax.device_get(frozen_trunk.own_variables(variables))
-        self._preparation = preparation
+        self.preparation = preparation
         self._method = method
 
         side = preparation.size
         one_photo = jax.ShapeDtypeStruct((1, side, side, 3), np.uint8)
         program = jax.jit(self._compute).lower(self._variables, one_photo)
-        self._shapes = Seen(*(array.shape[1:] for array in program.out_info))
-        self._sizes = Seen(*map(math.prod, self._shapes))
+        self._shapes = Pass(*(array.shape[1:] for array in program.out_info))
+        self._sizes = Pass(*map(math.prod, self._shapes))
+        self._has_announced = False
         self._verified: set[str] = set()  # the keys whose files are known to be whole
 
         # The traced program changes with any code that the backbone runs, be it ours or the user's.
@@ -64,38 +65,41 @@ class TrunkCache:
             key.update(weights.tobytes())
         self._folder = epath.Path(parent or files.cache_folder(), "trunk", key.hexdigest()[:32])
 
-    def _compute(self, variables: Variables, pixels: jax.Array) -> Seen:
+    def _compute(self, variables: Variables, pixels: jax.Array) -> Pass:
         seen = frozen_trunk.run(self._method, variables, pixels)
-        return Seen(*(array.astype(STORED) for array in seen))
+        return Pass(*(array.astype(STORED) for array in seen))
 
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
         numbers = np.fromfile(self._folder / record.key, STORED, self._sizes.output)
         return numbers.reshape(self._shapes.output)
 
-    def attention(self, record: Record) -> np.ndarray:
-        start = STORED.itemsize * self._sizes.output
-        numbers = np.fromfile(
-            self._folder / record.key, STORED, self._sizes.attention, offset=start
-        )
-        return numbers.reshape(self._shapes.attention)
+    def view(self, record: Record) -> dict[str, np.ndarray]:
+        """Gives what the closer look needs, as a batch of one."""
+        numbers = np.fromfile(self._folder / record.key, STORED, sum(self._sizes))
+        output, attention = np.split(numbers, [self._sizes.output])
+        view = frozen_trunk.view(self._method.backbone, output.reshape(1, *self._shapes.output))
+        return view | {"attention": attention.reshape(1, *self._shapes.attention)}
 
     def grid(self, record: Record) -> np.ndarray:
         """Gives the output as a feature map, [H, W, C]."""
         features = self._method.backbone.features(self.load(record)[None])  # type: ignore[arg-type]
         return np.asarray(features.grid[0])
 
-    def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> None:
-        """All hosts call it together. They share the work, and each keeps all of its results."""
+    def fill(self, records: Sequence[Record], threads: int, stop: Callable[[], bool]) -> bool:
+        """All hosts call it together: they share the work, and each keeps all of its results.
+
+        It gives False if it was stopped.
+        """
         distinct = list({record.key: record for record in records}.values())
         is_lacking = [not self.holds(record) for record in distinct]
         hosts.wait()
         missing = list(itertools.compress(distinct, hosts.on_any(is_lacking) if distinct else []))
         if not missing:
-            return
+            return True
         self._announce(len(missing))
         compute, batching = self._engine
         batching = dataclasses.replace(batching, loading_threads=threads)
-        batches = batching.run(compute, missing, self._preparation.load)
+        batches = batching.run(compute, missing, self.preparation.load)
         with contextlib.closing(batches), image_bar("Running the trunk", len(missing)) as bar:
             photos = itertools.chain.from_iterable(itertools.starmap(zip, batches))
             # Threads write the files, since each waits for the disk.
@@ -104,10 +108,11 @@ class TrunkCache:
                 for number, _ in enumerate(stored):
                     bar.update()
                     if number % batching.size == 0 and hosts.on_any([stop()])[0]:
-                        return
+                        return False
+        return True
 
     @functools.cached_property
-    def _engine(self) -> tuple[Callable[[np.ndarray], Seen], Batching]:
+    def _engine(self) -> tuple[Callable[[np.ndarray], Pass], Batching]:
         """One CPU gives each core a photo. Otherwise each device takes its share of a batch."""
         mesh = devices.make_mesh()
         program = jax.jit(
@@ -116,7 +121,8 @@ class TrunkCache:
             out_shardings=by_batch(mesh) if jax.process_count() == 1 else replicated(mesh),
         )
         variables = frozen_trunk.at_their_fastest(self._method, self._variables)
-        variables = jax.jit(lambda same: same, out_shardings=replicated(mesh))(variables)
+        whole = replicated(mesh)
+        variables = jax.jit(lambda same: same, in_shardings=whole, out_shardings=whole)(variables)
         on_each = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
         batching = Batching(
             size=on_each * mesh.size,
@@ -158,7 +164,9 @@ class TrunkCache:
                 f"{claim}, but {gigabytes(free)} is free.\n"
                 "Make room, point CHRF_CACHE at a larger disk, or lower --config.data.image_size."
             )
-        log.info("%s. Later runs reuse it.", claim)
+        if not self._has_announced:
+            log.info("%s. Later runs reuse it.", claim)
+        self._has_announced = True
 
 
 def _crc(content: bytes) -> bytes:

@@ -10,3 +10,4 @@ class Prediction(NamedTuple):
     paths: Array  # [batch, finest classes]: log-probabilities of whole paths through the tree
     embedding: Array  # [batch, D], with unit norm
     statistics: dict[str, Array]  # [batch] each; evaluation reports their means
+    trunk: dict[str, Array] | None = None  # what the closer look needs of it. No method sets this.

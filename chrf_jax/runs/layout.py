@@ -14,6 +14,8 @@ SIGNATURES_FILE = "signatures.safetensors"
 CALIBRATION_FILE = "calibration.json"
 NOVELTY_FILE = "novelty.json"
 
+PROTOTYPES_FILE = "prototypes.safetensors"  # by which the closer look knows a subject
+
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"
 CLASSES_FILE = "classes.csv"
@@ -33,6 +35,7 @@ WRITTEN_BY_TRAINING = (
     CLASSES_FILE,
     CALIBRATION_FILE,
     NOVELTY_FILE,
+    PROTOTYPES_FILE,
     SEEN_FILE,
     DUPLICATES_FILE,
     SIGNATURES_FILE,

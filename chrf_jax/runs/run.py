@@ -9,6 +9,7 @@ from typing import Any
 from chrf_jax.data.dataset import TrainingData
 from chrf_jax.evaluation.calibration import Calibration
 from chrf_jax.evaluation.novelty import Novelty
+from chrf_jax.evaluation.presence import Prototypes
 from chrf_jax.runs import layout, migration
 from chrf_jax.runs.folder import RunFolder
 from chrf_jax.utils import files, own_code
@@ -37,6 +38,12 @@ class Run(RunFolder):
         if not self.wrote(layout.NOVELTY_FILE):
             return None
         return Novelty(**self.read_json(layout.NOVELTY_FILE))
+
+    @property
+    def prototypes(self) -> Prototypes | None:
+        if not self.settings.images.closer_look:
+            return None
+        return Prototypes.from_bytes(self.read(layout.PROTOTYPES_FILE))
 
     @property
     def results(self) -> dict[str, Any]:

@@ -25,6 +25,23 @@ class Box(NamedTuple):
         bottom = max(round((self.top + self.height) * height), top + 1)
         return left, top, right, bottom
 
+    def within(self, view: "Box") -> "Box":
+        """Takes it from shares of a part of the photo to shares of the photo."""
+        return Box(
+            view.left + self.left * view.width,
+            view.top + self.top * view.height,
+            self.width * view.width,
+            self.height * view.height,
+        )
+
+    def overlap(self, other: "Box") -> float:
+        """Gives the share of the smaller box that lies within both."""
+        right = min(self.left + self.width, other.left + other.width)
+        bottom = min(self.top + self.height, other.top + other.height)
+        across = max(right - max(self.left, other.left), 0)
+        down = max(bottom - max(self.top, other.top), 0)
+        return across * down / min(self.area, other.area)
+
     def framed(self, width: int, height: int) -> "Box":
         """Gives a square around it with a margin, moved and cut so as to lie within the photo."""
         side = (1 + 2 * MARGIN) * max(self.width * width, self.height * height)

@@ -14,7 +14,7 @@ from chrf_jax.evaluation import novelty, selective
 from chrf_jax.export.onnx import storing
 from chrf_jax.export.onnx.convert import convert
 from chrf_jax.export.onnx.graph import OPSET, Value
-from chrf_jax.inference import onnx_backend
+from chrf_jax.inference import onnx_backend, step
 from chrf_jax.inference.model import Model, in_jax
 from chrf_jax.layers import convolution
 from chrf_jax.methods.method import Variables
@@ -41,7 +41,7 @@ class Program:
     def _outputs(self, variables: Variables, pixels: jax.Array) -> dict[str, Any]:
         """Gives the outputs that users read, and then the raw prediction, which `load` reads."""
         method = self._method
-        prediction = method.bind(variables).predict(method.prepare(pixels))
+        prediction = step.predict(method, variables, pixels, bool(self._calibrator.prototypes))
         calibrated, shares = self._calibrator.apply(prediction)
         outputs = {}
         levels = zip(self._levels, method.ancestors, method.class_counts, strict=True)

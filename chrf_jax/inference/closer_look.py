@@ -1,0 +1,145 @@
+"""Finds a small subject by the trunk's attention, and looks at it again from closer.
+
+The first look takes in the whole photo. While the attention rests on a small blob, the next look is
+a crop around that. If no look shows much of a subject, the other blobs are tried, and at last the
+photo's quarters. The look with the greatest presence gives the answer.
+"""
+
+import functools
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chrf_jax.evaluation.presence import PRESENT, Prototypes, TrunkView
+from chrf_jax.utils.boxes import WHOLE, Box
+
+SMOOTHING = 0.7  # in patches
+BLOB_EDGE = 0.2  # of the way from the median attention up to its peak
+LEAST_MASS = 0.1  # of the greatest blob's, for another to count
+SMALL = 0.4  # a crop is worth a look if it has at most this share of the view
+CLOSER_LOOKS = 2  # at one subject
+SPARE_BLOBS = 2  # are tried, beyond the number of subjects that is asked for
+CLEAR = 1.5  # a presence that ends the search
+OVERLAP = 0.3  # of the smaller box, above which two show the same subject
+QUARTERS = [Box(left, top, 0.5, 0.5) for top in (0.0, 0.5) for left in (0.0, 0.5)]
+
+
+class Seen(NamedTuple):
+    view: TrunkView  # of one picture, with its `attention` [1, heads, H, W] too
+    prediction: Any = None
+
+
+class Look(NamedTuple):
+    shown: Box | None  # the network saw its surroundings or, with None, the whole photo
+    box: Box  # of the subject
+    prediction: Any = None
+    presence: float = 0.0
+    blobs: Sequence[Box] = ()  # in the photo, the most attended first
+
+
+Size = Callable[[], tuple[int, int]]  # of the upright photo, which takes a read of its file
+See = Callable[[list[tuple[int, Box | None]]], Iterable[Seen | None]]  # None: it is unreadable
+Steps = Generator[Box | None, Seen, list[Look]]  # it yields what to show, and is sent what was seen
+
+
+def blobs(attention: np.ndarray) -> list[Box]:
+    """Boxes the connected areas that attention [heads, H, W] rests on, the weightiest first."""
+    from scipy import ndimage  # slow to import
+
+    heads = attention.astype(np.float16).astype(float)  # as the cache has it
+    heat = (heads / heads.sum((1, 2), keepdims=True).clip(1e-12)).mean(0)
+    smooth = ndimage.gaussian_filter(heat, SMOOTHING)
+    smooth -= np.median(smooth)
+    numbers, count = ndimage.label(smooth > BLOB_EDGE * smooth.max(), np.ones((3, 3)))
+    if not count:
+        return [WHOLE]
+    masses = np.bincount(numbers.ravel(), heat.ravel())[1:]
+    height, width = heat.shape
+    boxes = [
+        Box(x.start / width, y.start / height, (x.stop - x.start) / width, (y.stop - y.start) / height)
+        for y, x in ndimage.find_objects(numbers)
+    ]
+    order = np.argsort(-masses, kind="stable")
+    return [boxes[n] for n in order if masses[n] >= LEAST_MASS * masses.max()]
+
+
+class Search:
+    """Looks for the subjects of one photo. Without prototypes it only follows the attention."""
+
+    def __init__(self, size: Size, prototypes: Prototypes | None, most: int = 1) -> None:
+        self._size = functools.cache(size)
+        self._prototypes = prototypes
+        self._most = most
+
+    def steps(self) -> Steps:
+        """Returns a look for each subject. If there is none, it returns that at the whole photo."""
+        looks = yield from self._follow(None)
+        whole = looks[0]
+        if not self._prototypes:
+            return looks[-1:]
+        for blob in whole.blobs[1 : self._most + SPARE_BLOBS]:
+            if len(self._subjects(looks, CLEAR)) < self._most and self._is_small(blob, None):
+                looks += yield from self._follow(blob)
+        for quarter in QUARTERS:
+            if not self._subjects(looks, PRESENT):
+                looks += yield from self._follow(quarter)
+        return self._subjects(looks, PRESENT) or [whole._replace(box=WHOLE)]
+
+    def _follow(self, shown: Box | None) -> Steps:
+        """Looks there, and then closer for as long as the subject is small."""
+        looks = [self._look(shown, (yield shown))]
+        while len(looks) <= CLOSER_LOOKS and self._is_small(looks[-1].box, looks[-1].shown):
+            closer = looks[-1].box
+            looks.append(self._look(closer, (yield closer)))
+        return looks
+
+    def _look(self, shown: Box | None, seen: Seen) -> Look:
+        view = self._view(shown)
+        found = [blob.within(view) for blob in blobs(np.asarray(seen.view["attention"][0]))]
+        presence = float(self._prototypes.presence(seen.view)[0]) if self._prototypes else 0.0
+        return Look(shown, found[0], seen.prediction, presence, found)
+
+    def _view(self, shown: Box | None) -> Box:
+        return shown.framed(*self._size()) if shown else WHOLE
+
+    def _is_small(self, subject: Box, shown: Box | None) -> bool:
+        limit = SMALL * self._view(shown).area
+        return subject.area <= limit and self._view(subject).area <= limit
+
+    def _subjects(self, looks: list[Look], least: float) -> list[Look]:
+        """Picks the clearest look at each subject, by non-maximum suppression."""
+        clear = [look for look in looks if look.presence >= least]
+        clear.sort(key=lambda look: -look.presence)
+        # A look at the whole of several subjects may name one and box another.
+        closer = _separate([look for look in clear if look.shown])
+        return (closer if len(closer) > 1 < self._most else _separate(clear))[: self._most]
+
+
+def _separate(looks: list[Look]) -> list[Look]:
+    kept: list[Look] = []
+    for look in looks:
+        if all(look.box.overlap(other.box) <= OVERLAP for other in kept):
+            kept.append(look)
+    return kept
+
+
+def one_look(box: Box | None) -> Steps:
+    """For a subject whose box is given, and for a model that takes no closer look."""
+    seen = yield box
+    return [Look(box, box or WHOLE, seen.prediction)]
+
+
+def run_together(searches: Sequence[Steps], see: See) -> list[list[Look]]:
+    """Takes all searches a step at a time, so that their looks can be computed in batches."""
+    results: list[list[Look]] = [[] for _ in searches]
+    wanted = [(number, next(steps)) for number, steps in enumerate(searches)]
+    while wanted:
+        asked, wanted = wanted, []
+        for (number, _), seen in zip(asked, see(asked), strict=True):
+            try:
+                if seen:
+                    wanted.append((number, searches[number].send(seen)))
+            except StopIteration as finished:
+                results[number] = finished.value
+    return results
