@@ -6,7 +6,7 @@ import logging
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from chrf_jax.data import images
 from chrf_jax.data.dataset import ImageFile
@@ -69,6 +69,12 @@ def of_paths(paths: Sequence[str | None], groups: Sequence[str], gap: float) -> 
     for remark in remarks:
         log.warning(remark)
     return found
+
+
+def first_time(paths: Iterable[str]) -> str | None:
+    """Gives the earliest of the photos' EXIF times, as in `2026-05-31 22:15:00`."""
+    times = (images.time_taken(PhotoFile(os.path.expanduser(path))) for path in paths)
+    return min((str(time) for time in times if time), default=None)
 
 
 def _name(time: datetime.datetime, first: ImageFile) -> str:
