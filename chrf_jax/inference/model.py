@@ -25,7 +25,7 @@ from chrf_jax.inference.entries import EntryMaker, Scores
 from chrf_jax.runs.layout import RESULTS_FILE
 from chrf_jax.runs.run import Run
 from chrf_jax.utils import files, threads
-from chrf_jax.utils.boxes import WHOLE, Box
+from chrf_jax.utils.boxes import WHOLE, each_checked
 from chrf_jax.utils.calls import public_call
 from chrf_jax.utils.errors import UserError
 
@@ -116,7 +116,7 @@ class Model:
             decode=decode,
             allowed=None if names is None else self._allowed(tuple(map(str, names))),
         )
-        subjects = None if boxes is None else [None if box is None else Box(*box) for box in boxes]
+        subjects = None if boxes is None else each_checked(boxes)
         each = given.photos(photos, subjects, self.backend.preparation)
         scored = self._scores(each, embeddings, skip_unreadable)
         if group_gap is not None:
