@@ -113,6 +113,21 @@ def time_taken(file: ImageFile) -> datetime.datetime | None:
     return None
 
 
+def upright_size(file: ImageFile) -> tuple[int, int]:
+    """Gives a photo's width and height as a viewer shows it. A JPEG is not decoded for that."""
+    with contextlib.suppress(Unreadable), errors_as_unreadable():
+        is_local = isinstance(file, str) and os.path.isfile(file)
+        with Image.open(
+            str(file) if is_local else io.BytesIO(read(file)), formats=["JPEG"]
+        ) as image:
+            is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if is_on_its_side else image.size
+    content = read(file)
+    shown = from_bytes(content)
+    shorter, longer = sorted(stored_size(content))
+    return (longer, shorter) if shown.width > shown.height else (shorter, longer)
+
+
 def stored_size(content: bytes) -> tuple[int, int]:
     """Gives a readable photo's size before it is halved, and perhaps before it is turned."""
     try:
