@@ -36,6 +36,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "train.schedule": "milestones",
     },
     3: {
+        "data.boxes": "none",
         "data.clean_names": False,
         "data.group_gap": 0.0,
         "data.keep_names": "",

@@ -39,6 +39,11 @@ class DataSettings:
     """Photos in one folder form a group if their EXIF times follow each other within this many
     seconds. With 0 the times are not used."""
 
+    boxes: str = ""
+    """Each box in this file, which is MegaDetector's JSON, COCO's or a table, is an example with
+    its photo's labels. It can also name the columns of a box's left, top, width and height. If it
+    is empty, the labels' own boxes are used, and with `none` every photo is used whole."""
+
     where: str = ""
     """Only the rows that meet these conditions are read. For example,
     `status=validated,checked,site!=lab` allows two statuses and bars one site."""
