@@ -13,7 +13,7 @@ from chrf_jax.settings import run as settings
 from chrf_jax.settings import schema
 from chrf_jax.settings.data import DataSettings
 from chrf_jax.settings.keys import Values, under
-from chrf_jax.utils import tables
+from chrf_jax.utils import boxes, tables
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.taxonomy import Names
 
@@ -54,6 +54,7 @@ def _as_text(dataset: Dataset, on_splits: Iterator[str]) -> str:
         "Read": reading.sources,
         "Columns": _aligned(list(reading.roles.items()), numbers=False),
         f"Tree ({', '.join(dataset.taxonomy.levels)})": _tree(dataset),
+        "Boxes": remarks.on_boxes(dataset),
         "Spellings that were joined": remarks.spellings(reading),
         f"Read as unknown. {remarks.HOW_TO_KEEP}": sorted(reading.unknown),
         f"Likely typos. {remarks.HOW_TO_RENAME}": typos,
@@ -105,7 +106,8 @@ def _totals(dataset: Dataset) -> str:
 
 def _as_rows(dataset: Dataset) -> Iterator[Sequence[str]]:
     """Yields a table that reads back as the same data."""
-    ours = "path", "split", "group"
+    boxed = any(record.box for record in dataset.records())
+    ours = ["path", "split", "group", *(["box"] if boxed else [])]
     levels = dataset.taxonomy.levels
     yield *ours, *(f"{level}_name" if level in ours else level for level in levels)
     for split, records in dataset.splits.items():
@@ -113,4 +115,6 @@ def _as_rows(dataset: Dataset) -> Iterator[Sequence[str]]:
             by_id = isinstance(record.image, prepared.StoredImage) or downloads.is_url(record.id)
             names = dataset.taxonomy.path(record.labels)
             unknown = [""] * (len(levels) - len(names))
-            yield record.id if by_id else str(record.image), split, record.group, *names, *unknown
+            path = record.photo_id if by_id else str(record.image)
+            box = [boxes.as_text(record.box) if record.box else ""] if boxed else []
+            yield path, split, record.group, *box, *names, *unknown

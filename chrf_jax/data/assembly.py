@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from chrf_jax.data import (
     downloads,
+    given_boxes,
     matching,
     names,
     photo_check,
@@ -16,7 +17,7 @@ from chrf_jax.data import (
     taxa,
 )
 from chrf_jax.data.dataset import Dataset, Reading, Record
-from chrf_jax.data.options import NeedsSetting
+from chrf_jax.data.options import NeedsSetting, Options
 from chrf_jax.data.rows import SEVERAL, LabelledPhoto, LabelledPhotos
 from chrf_jax.settings.data import DataSettings
 from chrf_jax.utils.errors import UserError, some
@@ -74,6 +75,8 @@ def assembled(found: LabelledPhotos, data: DataSettings) -> Dataset:
             "docs/data.md lists, a benchmark, or prepared data."
         )
     photos = _downloaded(photos, data, reading)
+    if any(photo.box for photo in photos):  # in shares, two boxes may turn out to be one
+        photos = _one_label_each(_with_checked_boxes(photos), meant, reading)
     photos.sort(key=lambda photo: photo.id)
 
     counts = Counter(meant[photo.names] for photo in photos)
@@ -92,7 +95,7 @@ def assembled(found: LabelledPhotos, data: DataSettings) -> Dataset:
     splits: dict[str, list[Record]] = {"train": [], "val": [], "test": []}
     for photo, key, group in zip(photos, classes, groups, strict=True):
         record = Record(photo.id, photo.image, labels[key], group=group, source=photo.source)
-        splits[photo.split].append(record)
+        splits[photo.split].append(record.with_box(photo.box.box if photo.box else None))
     filled_splits = {split: records for split, records in splits.items() if records}
     return Dataset(taxonomy, filled_splits, "own", reading)
 
@@ -124,7 +127,7 @@ def _without_unlabelled_splits(
 def _one_label_each(
     photos: list[LabelledPhoto], meant: dict[Names, Names], reading: Reading
 ) -> list[LabelledPhoto]:
-    """Joins what is said of each file. One with several classes, or with none, is left out."""
+    """Joins what is said of each file or box. One with several classes, or none, is left out."""
 
     @functools.cache
     def finest(*said: Names) -> Names | None:
@@ -146,21 +149,43 @@ def _one_label_each(
     kept = []
     in_two_splits = []
     for first, *others in by_file.values():
-        said = [first.names]
-        for other in others:
-            said.append(other.names)
-            if other.source == first.source and other.split != first.split:
-                in_two_splits.append(first.id)
-        path = finest(*said)
-        if path:
-            kept.append(first if path == first.names else first._replace(names=path))
-        else:
-            reason = SEVERAL if path is None else "photos without a class"
-            reading.left_out[reason].append(first.id)
+        if any(other.source == first.source and other.split != first.split for other in others):
+            in_two_splits.append(first.id)
+        for subject in _subjects([first, *others], meant, reading):
+            path = finest(*(photo.names for photo in subject))
+            # All boxes of a file go where its first row puts it.
+            if path:
+                kept.append(first._replace(names=path, box=subject[0].box, group=subject[0].group))
+            elif subject[0].box:
+                reason = "boxes of several classes" if path is None else "boxes without a class"
+                reading.left_out[reason].append(first.id)
+            else:
+                reason = SEVERAL if path is None else "photos without a class"
+                reading.left_out[reason].append(first.id)
     if in_two_splits:
         listed = some(dict.fromkeys(in_two_splits))
         raise UserError(f"Photos are listed in two splits: {listed}. Keep each in one.")
     return kept
+
+
+def _subjects(
+    rows: list[LabelledPhoto], meant: dict[Names, Names], reading: Reading
+) -> list[list[LabelledPhoto]]:
+    """Parts the rows of one file by their boxes. Named boxes replace the whole photo's label."""
+    by_box = defaultdict(list)
+    for row in rows:
+        by_box[row.box and row.box.box].append(row)
+    boxed = {meant[row.names] for row in rows if row.box and meant.get(row.names)}
+    replaced = by_box.pop(None, []) if boxed else []
+    if any(meant.get(row.names) not in {*boxed, ()} for row in replaced):
+        reading.left_out["labels without a box, in photos with boxes"].append(rows[0].id)
+    return list(by_box.values())
+
+
+def _with_checked_boxes(photos: list[LabelledPhoto]) -> list[LabelledPhoto]:
+    files = [photo.image for photo in photos]
+    checked = given_boxes.in_shares(files, [photo.box for photo in photos], Options())
+    return [photo._replace(box=box) for photo, box in zip(photos, checked, strict=True)]
 
 
 def _downloaded(
@@ -177,7 +202,7 @@ def _downloaded(
             f"Fetch such photos ({len(absent)}) with --config.data.download=true."
         )
     most_failures = photo_check.most_unreadable(len(photos), data)
-    failed = downloads.fetch([photo.id for photo in absent], most_failures)
+    failed = downloads.fetch(list(dict.fromkeys(photo.id for photo in absent)), most_failures)
     if failed:
         reading.left_out["failed downloads"] += sorted(failed)
     return [photo for photo in photos if photo.id not in failed]

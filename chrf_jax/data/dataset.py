@@ -48,6 +48,17 @@ class Record(NamedTuple):
     ends: Ends = None
     box: Box | None = None  # of the subject that the labels name, if the data gives one
 
+    def with_box(self, box: Box | None) -> "Record":
+        """Gives the record of one box in this photo, which has an id of its own."""
+        if not box:
+            return self
+        return self._replace(id=f"{self.id}#{','.join(f'{share:g}' for share in box)}", box=box)
+
+    @property
+    def photo_id(self) -> str:
+        """The boxes of one photo share this id."""
+        return (self.box and self.id.rpartition("#")[0]) or self.id
+
     @property
     def key(self) -> str:
         """Tells apart what a network would see of two records. It can name a file."""
@@ -111,11 +122,11 @@ class Dataset:
         return dataclasses.replace(self, taxonomy=taxonomy, splits=splits)
 
     def fingerprint(self) -> str:
-        """Hashes the names, and each record's split, id, labels and bytes, but not its group."""
+        """Hashes the names, and each record's split, id, labels, bytes and box, but no group."""
         digest = hashlib.sha256(self.taxonomy.as_csv().encode())
         for split, records in sorted(self.splits.items()):
             for record in records:
-                digest.update(repr((split, record.id, record.labels, record.digest)).encode())
+                digest.update(repr((split, record.id, record.labels, record.key)).encode())
         return digest.hexdigest()[:16]
 
 

@@ -7,7 +7,7 @@ from chrf_jax.data.dataset import Dataset, Record
 
 def key(record: Record) -> str:
     """Names the record's group. A photo that is in none is a group by itself."""
-    return record.group or record.id
+    return record.group or record.photo_id
 
 
 def joined(dataset: Dataset, clusters: Mapping[str, str]) -> Dataset:

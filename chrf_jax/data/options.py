@@ -3,12 +3,15 @@
 import shlex
 from typing import NamedTuple
 
+from etils import epath
+
 from chrf_jax.settings.data import DataSettings
-from chrf_jax.utils import user_tables
+from chrf_jax.utils import files, user_tables
 from chrf_jax.utils.errors import UserError
 from chrf_jax.utils.taxonomy import Names, plain
 
 PASSED_OVER = "_"  # among the levels, a level of folders that is none
+NO_BOXES = "none"  # as `data.boxes`
 
 
 class NeedsSetting(UserError):
@@ -48,6 +51,22 @@ class Options(NamedTuple):
             settings=data,
             under_taxonomy=bool(data.taxonomy),
         )
+
+    @property
+    def ignores_boxes(self) -> bool:
+        return self.settings.boxes.lower() == NO_BOXES
+
+    @property
+    def box_file(self) -> str:
+        """Gives `data.boxes` if that names a file, and not columns."""
+        is_file = self.settings.boxes.lower().endswith((".json", *user_tables.SUFFIXES))
+        return self.settings.boxes if is_file else ""
+
+    def reads_boxes_in(self, labels: epath.Path) -> bool:
+        """Tells whether a label file's own boxes are read. Those of another file replace them."""
+        if self.box_file:
+            return files.absolute(self.box_file) == labels
+        return not self.ignores_boxes
 
     def flag(self, key: str, value: str) -> str:
         """Spells a setting so that it can be pasted into a shell."""

@@ -14,7 +14,7 @@ from etils import epath
 
 from chrf_jax.data import listing
 from chrf_jax.data.dataset import SPLITS, Dataset, Record
-from chrf_jax.utils import files
+from chrf_jax.utils import boxes, files
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.progress import image_bar
 from chrf_jax.utils.taxonomy import Taxonomy, tidy
@@ -53,6 +53,7 @@ def write(dataset: Dataset, name: str, data_dir: epath.Path) -> None:
     folder = data_dir / name / VERSION
     folder.mkdir(parents=True, exist_ok=True)
     files.write_text(folder / TAXONOMY, dataset.taxonomy.as_csv())
+    boxed = any(record.box for record in dataset.records())
     grouped = any(record.group for record in dataset.records())
     info = tfds.core.DatasetInfo(
         builder=tfds.core.DatasetIdentity(name, tfds.core.Version(VERSION), str(folder), __name__),
@@ -64,6 +65,7 @@ def write(dataset: Dataset, name: str, data_dir: epath.Path) -> None:
                 "label": tfds.features.ClassLabel(names=dataset.taxonomy.distinct_names[-1]),
                 "labels": tfds.features.Sequence(np.int64),
                 **({"group": tfds.features.Text()} if grouped else {}),
+                **({"box": tfds.features.Text()} if boxed else {}),
             }
         ),
         supervised_keys=("image", "label"),
@@ -88,6 +90,8 @@ def _write_split(records: list[Record], split: str, info: Any) -> Any:
         example = {"id": record.id, "image": record.image.read_bytes(), "label": record.labels[-1]}
         if "group" in info.features:
             example["group"] = record.group
+        if "box" in info.features:
+            example["box"] = boxes.as_text(record.box) if record.box else ""
         return info.features.serialize_example(example | {"labels": list(record.labels)})
 
     shards = [records[i : i + SHARD_PHOTOS] for i in range(0, len(records), SHARD_PHOTOS)]
@@ -129,9 +133,10 @@ def read(folder: epath.Path) -> Dataset:
             f"but has {some(info.splits) or 'none'}."
         )
 
+    texts = [text for text in ("id", "group", "box") if ours and text in info.features]
+
     def fill(cache: pathlib.Path) -> None:
         _link_or_copy(folder, cache / ALIAS / VERSION)
-        texts = [text for text in ("id", "group") if ours and text in info.features]
         try:
             index = {split: _scan(_source(cache, split), split, label, texts) for split in stored}
         except OSError as error:
@@ -144,10 +149,13 @@ def read(folder: epath.Path) -> Dataset:
     for split, rows in json.loads(files.read_text(cache / "index.json")).items():
         source = _source(cache, split)
         records = []
-        for index, (name, labels, *group) in enumerate(rows):
+        for index, (name, labels, *others) in enumerate(rows):
             if labels[0] >= 0:
                 photo = StoredImage(source, index, image, f"{name} in {folder}", state)
-                records.append(Record(name, photo, tuple(labels), group="".join(group)))
+                said = dict(zip(texts[1:], others, strict=True))
+                box = boxes.checked(said["box"].split(), str(photo)) if said.get("box") else None
+                group = said.get("group", "")
+                records.append(Record(name, photo, tuple(labels), group=group, box=box))
         unlabelled = len(rows) - len(records)
         if unlabelled:
             log.warning("Leaving out %d %s photos that have no label.", unlabelled, split)
@@ -221,13 +229,13 @@ def _source(data_dir: epath.PathLike, split: str) -> Sequence[bytes]:
 
 
 def _scan(source: Sequence[bytes], split: str, label: str, texts: list[str]) -> list[list[Any]]:
-    """Lists each record's id, labels and perhaps group. Reading all finds damage early."""
+    """Lists each record's id, labels and other texts. Reading all finds damage early."""
     rows = []
     with image_bar(f"Indexing {split}", len(source)) as bar:
         for index in range(len(source)):
             example = _example(source, index)
-            name, *group = [_value(example, t).decode() for t in texts] or [f"{split}/{index}"]
-            rows.append([name, list(example.features.feature[label].int64_list.value), *group])
+            name, *others = [_value(example, t).decode() for t in texts] or [f"{split}/{index}"]
+            rows.append([name, list(example.features.feature[label].int64_list.value), *others])
             bar.update()
     return rows
 

@@ -24,6 +24,8 @@ def logged(dataset: Dataset) -> Dataset:
     groups = [name for name, role in reading.roles.items() if role == "group"]
     grouped = f" Groups: by {', '.join(groups)}." if groups else ""
     log.info("Levels, with their classes: %s.%s `chrf data` shows more.", ", ".join(sizes), grouped)
+    for line in on_boxes(dataset):
+        log.info(line)
     ended = list(filter(ends_early, tree.paths))
     if ended:
         log.info("Classes that end above the finest level (%d): %s.", len(ended), shown(ended))
@@ -43,6 +45,16 @@ def logged(dataset: Dataset) -> Dataset:
     for remark in reading.remarks:
         log.warning(remark)
     return dataset
+
+
+def on_boxes(dataset: Dataset) -> list[str]:
+    boxed = [record.photo_id for record in dataset.records() if record.box]
+    if not boxed:
+        return []
+    return [
+        f"{len(boxed)} boxes in {len(set(boxed))} photos are cropped, and each counts as a photo. "
+        "To use whole photos, give --config.data.boxes=none"
+    ]
 
 
 def spellings(reading: Reading) -> list[str]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from etils import epath
 
-from chrf_jax.data import downloads, placeholders, taxa
+from chrf_jax.data import box_columns, downloads, placeholders, taxa
 from chrf_jax.data.dataset import ImageFile, Reading
+from chrf_jax.data.given_boxes import GivenBox
 from chrf_jax.data.locating import Finder
 from chrf_jax.data.options import Condition, Options
 from chrf_jax.utils.errors import some
@@ -19,7 +20,6 @@ from chrf_jax.utils.user_tables import Table
 GUESSES = {"predicted", "dubious", "unvalidated", "unverified", "unreviewed", "rejected"}
 PATH = "path of the photo"  # the column that a reader adds
 SEVERAL = "photos of several classes"
-BOX = re.compile(r"bbox.*|box.?(left|x\d?)|x.?min")
 
 
 class Rows(NamedTuple):
@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     group: Names
     splits: Sequence[str]  # a row each
     roles: dict[str, str] = {}  # of the other columns, in a table that a user wrote
+    boxes: Sequence[GivenBox | None] = ()  # a row each, unless the columns give them
 
 
 class Labels(NamedTuple):
@@ -52,6 +53,7 @@ class LabelledPhoto(NamedTuple):
     group: str = ""
     place: str = ""  # in the label file, if it is a web address
     source: int = 0  # which of several roots it comes from
+    box: GivenBox | None = None
 
 
 class LabelledPhotos(NamedTuple):
@@ -76,7 +78,8 @@ def _photos(
 ) -> Iterator[LabelledPhoto]:
     table = rows.table
     reading.roles = reading.roles or _roles(rows, options)
-    reading.remarks += on_boxes(table)
+    reading.remarks += box_columns.remarks(table, options)
+    boxes = rows.boxes or box_columns.read(table, options)
     paths = paths_in(table, rows.image)
     groups = groups_in(table, rows.group, options)
     names = _names(rows, options, reading)
@@ -94,7 +97,9 @@ def _photos(
             reading.left_out[reasons[0]].append(photo.id)
         else:
             place = table.place(line) if downloads.is_url(photo.id) else ""
-            yield LabelledPhoto(photo.id, photo.file, rows.splits[i], names[i], groups[i], place)
+            yield LabelledPhoto(
+                photo.id, photo.file, rows.splits[i], names[i], groups[i], place, box=boxes[i]
+            )
 
 
 def paths_in(table: Table, columns: Names) -> list[str]:
@@ -118,12 +123,6 @@ def groups_in(table: Table, columns: Names, options: Options) -> list[str]:
         return spellings.setdefault(name.casefold(), name) if data.clean_names else name
 
     return [group(*cells) for _, cells in table.select(columns)]
-
-
-def on_boxes(table: Table) -> list[str]:
-    if any(map(BOX.fullmatch, table.header)):
-        return [f"{table} has boxes, which are not read: each row stands for its whole photo."]
-    return []
 
 
 def _names(rows: Rows, options: Options, reading: Reading) -> list[Names]:
@@ -177,6 +176,7 @@ def _roles(rows: Rows, options: Options) -> dict[str, str]:
     roles = rows.roles | {condition.column: "chooses the rows" for condition in options.where}
     roles |= dict.fromkeys(rows.image, "photo")
     roles |= dict.fromkeys(rows.group, "group")
+    roles |= dict.fromkeys(box_columns.find(rows.table, options).names, "box")
     roles |= {name: f"level {number}" for number, name in enumerate(rows.levels, 1)}
     # A reader may have made the path or the species from its other fields, so they are not unused.
     other = "not used" if rows.roles else "not a level"

@@ -51,13 +51,13 @@ class Thumbnails:
 
     def __init__(self, preparation: Preparation) -> None:
         self._preparation = preparation
-        self._by_digest: dict[str, np.ndarray] = {}
+        self._by_key: dict[str, np.ndarray] = {}
 
     def of(self, records: Sequence[Record]) -> list[np.ndarray]:
-        new = [record for record in records if record.digest not in self._by_digest]
+        new = [record for record in records if record.key not in self._by_key]
         for record, thumbnail in zip(new, thumbnails(new, self._preparation), strict=True):
-            self._by_digest[record.digest] = thumbnail
-        return [self._by_digest[record.digest] for record in records]
+            self._by_key[record.key] = thumbnail
+        return [self._by_key[record.key] for record in records]
 
 
 def of(records: Sequence[Record], pictures: Sequence[np.ndarray]) -> Signatures:

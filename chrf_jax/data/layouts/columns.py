@@ -98,6 +98,11 @@ def _with_folders(table: Table, path: Names, finder: Finder) -> Names:
         paths = filter(None, rows.paths_in(sample, columns))
         return [len(set(finder.starts(locating.cleaned(path)))) for path in paths]
 
+    def names_a_folder(name: str) -> bool:
+        """An empty cell leads to a photo too, so one that is filled must do so."""
+        paths = ("/".join(filter(None, row)) for _, row in sample.select([name, *path]) if row[0])
+        return any(list(finder.starts(locating.cleaned(each))) for each in paths)
+
     once = [name for name in table.header if name and table.header.count(name) == 1]
     others = [name for name in once if name not in path and any(cells(table, name))]
     headed = [name for name in others if FOLDER.fullmatch(heading_key(name)) and len(path) == 1]
@@ -105,6 +110,7 @@ def _with_folders(table: Table, path: Names, finder: Finder) -> Names:
     ambiguous = len(set(paths)) < len(paths) or max(starts(*path), default=0) > 1
     found = {name: sum(map(bool, starts(name, *path))) for name in others}
     fitting = [name for name in others if ambiguous and 4 * found[name] >= len(sample.rows)]
+    fitting = list(filter(names_a_folder, fitting))
     if not headed and not fitting:
         return path
     best = max(headed[::-1] + fitting, key=lambda name: (found[name], len(set(cells(table, name)))))

@@ -12,7 +12,7 @@ from chrf_jax.data.layouts import camtrap_dp, coco, columns, darwin_core, folder
 from chrf_jax.data.layouts.label_files import files_near, head
 from chrf_jax.data.locating import Finder
 from chrf_jax.data.options import NeedsSetting, Options
-from chrf_jax.data.rows import LabelledPhotos, Labels
+from chrf_jax.data.rows import LabelledPhoto, LabelledPhotos, Labels
 from chrf_jax.utils import files, user_tables
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.taxonomy import plain
@@ -68,7 +68,8 @@ class Folder:
         self.photos = list(filter(listing.is_photo, self.files))
         self.finder = Finder(top)
         self.unused: dict[epath.Path, str] = {}  # and why
-        self.groups: dict[ImageFile, str] = {}  # by file, from labels that add nothing else
+        # By file, from labels that add nothing but groups and boxes.
+        self.repeated: dict[ImageFile, list[LabelledPhoto]] = {}
         where = folders.filed(self.photos, options)
         has_classes = len({names for _, names in where.values() if names}) > 1
         self.classes = {at: filed for at, filed in where.items() if filed[1] and has_classes}
@@ -76,7 +77,8 @@ class Folder:
 
     def read(self, taxonomy: str) -> LabelledPhotos:
         found = self._by_label_files() or self._by_folders()
-        in_use = filter(None, [*found.files, taxonomy, self.options.settings.rename])
+        named = taxonomy, self.options.settings.rename, self.options.box_file
+        in_use = filter(None, [*found.files, *named])
         found.reading.remarks += self._on_other_files(set(map(files.absolute, in_use)))
         return found
 
@@ -99,13 +101,14 @@ class Folder:
     def _by_folders(self) -> LabelledPhotos:
         given = folders.read(self.top, self.photos, self.options)
         found = rows.read(given, self.finder, self.options)
-        if not self.groups:
+        if not self.repeated:
             return found
-        grouped = [
-            photo._replace(group=self.groups.get(photo.image, photo.group))
+        photos = [
+            photo._replace(group=labelled.group, box=labelled.box)
             for photo in found.photos
+            for labelled in self.repeated.get(photo.image, [photo])
         ]
-        return found._replace(photos=grouped)
+        return found._replace(photos=photos)
 
     def _label_files(self) -> Iterator[tuple[Labels, Finder]]:
         """A text table at the top comes first, since the user is likely to have written it."""
@@ -231,7 +234,9 @@ class Folder:
         if any(not there or split not in ("train", there[0]) for split, _, there in pairs):
             return ""
         if _same_classes({(names, there[1]) for _, names, there in pairs if there}):
-            self.groups = {photo.image: photo.group for photo in found.photos}
+            self.repeated = {}
+            for photo in found.photos:
+                self.repeated.setdefault(photo.image, []).append(photo)
             return "which says the same as the folders"
         if not self.options.levels and not any(map(levels.names_classes, found.levels)):
             depth = max(len(names) for _, names in self.classes.values())

@@ -1,4 +1,4 @@
-"""Tables with a row a photo: its path, its names, and perhaps its split and group."""
+"""Tables with a row a photo: its path, its names, and perhaps its split, group and box."""
 
 import dataclasses
 import json
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from chrf_jax.data import listing, taxa
+from chrf_jax.data import box_columns, listing, taxa
 from chrf_jax.data.layouts import columns, label_files, levels
 from chrf_jax.data.locating import Finder
 from chrf_jax.data.options import Options
@@ -96,7 +96,8 @@ def rows_of(table: Table, split: str, finder: Finder, options: Options) -> Rows:
     if len(group) == 1 and group[0] in options.levels:
         raise UserError(f"'{group[0]}' is data.group_column, so take it out of data.level_columns.")
     # The column that names a photo's folder may give its class or its split too.
-    free = [name for name in table.header if name not in (image[-1], *group)]
+    box = box_columns.find(table, options).names
+    free = [name for name in table.header if name not in (image[-1], *group, *box)]
     hot = levels.one_hot(table, free)
     is_one_hot = hot and all(len(ones) < 2 for ones in hot)
     taken: list[str] = []
