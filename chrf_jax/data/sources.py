@@ -10,6 +10,7 @@ from etils import epath
 from chrf_jax.data import (
     archives,
     assembly,
+    box_files,
     drawn,
     listing,
     matching,
@@ -20,6 +21,7 @@ from chrf_jax.data import (
 )
 from chrf_jax.data.benchmarks import BENCHMARKS
 from chrf_jax.data.dataset import Dataset, Reading
+from chrf_jax.data.given_boxes import GivenBox
 from chrf_jax.data.layouts import nabirds, own_data
 from chrf_jax.data.locating import Finder
 from chrf_jax.data.options import PASSED_OVER, Options
@@ -52,7 +54,7 @@ def open_dataset(
         )
     paths = list(map(_opened, roots(root))) or [_default_folder(name)]
     options = options or Options()
-    listed = _listed(paths, taxonomy, options)
+    listed = box_files.applied(_listed(paths, taxonomy, options), options)
     sound = photo_check.checked(listed, ",".join(map(str, paths)), options.settings)
     return sound if sound.paths() == listed.paths() else _under(sound, sound.taxonomy)
 
@@ -128,7 +130,12 @@ def _as_photos(found: Dataset | LabelledPhotos) -> LabelledPhotos:
         return found
     photos = [
         LabelledPhoto(
-            record.id, record.image, split, found.taxonomy.path(record.labels), record.group
+            record.photo_id,
+            record.image,
+            split,
+            found.taxonomy.path(record.labels),
+            record.group,
+            box=GivenBox(record.box) if record.box else None,
         )
         for split, records in found.splits.items()
         for record in records
