@@ -60,7 +60,7 @@ def make_parser() -> Parser:
     predict.add_argument("photos", metavar="PHOTO_FOLDER_OR_TABLE", nargs="+")
     predict.add_argument(
         "--format",
-        choices=["table", "csv", "jsonl"],
+        choices=["table", "csv", "xlsx", "jsonl", "megadetector"],
         help="default: as --output ends, or csv for a table of photos, or else table",
     )
     predict.add_argument("--output", metavar="FILE", help="write here; the same command resumes")
@@ -73,6 +73,20 @@ def make_parser() -> Parser:
         metavar="SECONDS",
         help="one answer for the photos of a folder whose EXIF times are this close",
     )
+    predict.add_argument(
+        "--boxes",
+        metavar="FILE",
+        default="",
+        help="answer each box in MegaDetector's or COCO's JSON, or in a table; none ignores boxes",
+    )
+    predict.add_argument(
+        "--subjects", type=int, default=1, metavar="N", help="answer up to N subjects in a photo"
+    )
+    predict.add_argument(
+        "--counts", metavar="FILE", help="write each class's sightings by folder and by day"
+    )
+    predict.add_argument("--sort", metavar="DIR", help="link the photos into class folders there")
+    predict.add_argument("--copy", action="store_true", help="with --sort: copy in place of links")
     predict.add_argument("--top_k", type=int, default=1, help="names to give at each level")
     predict.add_argument(
         "--decode",
