@@ -26,8 +26,8 @@ class Progress(NamedTuple):
     size: int = 0
     crc: int = 0
     done: int = 0
-    failures: int = 0
     photos: str = ""  # the checksum of this addition's photos
+    note: str = "[]"  # JSON on one line, which the job wants back when it resumes
 
     def as_line(self) -> str:
         return " ".join(map(str, self)) + "\n"
@@ -81,10 +81,10 @@ class Resumable:
             )
         noted = []
         for line in lines[:-1]:
-            if not re.fullmatch(r"([0-9]+ ){4}\w+", line):
+            if not re.fullmatch(r"([0-9]+ ){3}\w+ \[[ -~]*\]", line):
                 break
-            size, crc, done, failures, photos = line.split()
-            noted.append(Progress(int(size), int(crc), int(done), int(failures), photos))
+            size, crc, done, photos, note = line.split(" ", 4)
+            noted.append(Progress(int(size), int(crc), int(done), photos, note))
         return noted
 
     def _intact(self, noted: list[Progress]) -> list[Progress]:
@@ -92,32 +92,38 @@ class Resumable:
         with self.file.open("rb") as stream:
             for count, (before, after) in enumerate(itertools.pairwise([Progress(), *noted])):
                 content = stream.read(after.size - before.size)
-                if len(content) < after.size - before.size or b"\0" in content:
+                is_short = len(content) < after.size - before.size
+                if not is_short and zlib.crc32(content, before.crc) == after.crc:
+                    continue
+                if is_short or b"\0" in content:
                     return noted[:count]
-                if zlib.crc32(content, before.crc) != after.crc:
-                    raise UserError(f"{self.file} has been edited. Choose another --output.")
+                raise UserError(f"{self.file} has been edited. Choose another --output.")
         return noted
 
     def _keep_a_copy(self) -> None:
         """What is about to be cut off may be the only record of a photo, or a user's own rows."""
-        stem = self.file.stem
-        names = (self.file.with_stem(f"{stem}.earlier-{number}") for number in itertools.count(1))
-        copy = next(name for name in names if not name.exists())
+        copy = pathlib.Path(files.name_for_earlier(files.absolute(self.file)))
         shutil.copy2(self.file, copy)
         with copy.open("ab") as stream:
             os.fsync(stream.fileno())
         log.warning("Part of %s is done again. The file as it was is kept as %s.", self.file, copy)
 
-    def add(self, text: str, done: int, failures: int, photos: str) -> None:
+    def notes(self) -> Iterator[str]:
+        """Yields the note of each addition so far."""
+        with self._notes.open() as stream:
+            for line in itertools.islice(stream, 1, None):
+                yield line.split(" ", 4)[4]
+
+    def add(self, text: str | bytes, done: int, photos: str, note: str = "[]") -> None:
         """photos: the checksum of the photos that `text` was made from."""
-        content = text.encode(errors="backslashreplace")
+        content = text.encode(errors="backslashreplace") if isinstance(text, str) else text
         before = self.progress
         self.progress = Progress(
             before.size + len(content),
             zlib.crc32(content, before.crc),
             before.done + done,
-            before.failures + failures,
             photos,
+            note,
         )
         for path, added in (self.file, content), (self._notes, self.progress.as_line().encode()):
             with path.open("ab") as stream:

@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections import Counter
-from typing import Any
 
+from chrf_jax.cli.answers import Answered, Entry
 from chrf_jax.utils.errors import some
 
 
@@ -17,10 +17,16 @@ class Tally:
     right_answers: float = 0.0
     right_guesses: float = 0.0  # at the finest level
     calibrated: bool = True
+    without_box: int = 0
+    unreadable: set[str] = dataclasses.field(default_factory=set)
 
-    def add(self, entry: dict[str, Any] | None) -> None:
-        if entry is None:
-            return
+    def add(self, answered: Answered) -> None:
+        self.without_box += len(answered.question.empty)
+        self.unreadable.update(answered.unreadable)
+        for entry in answered.entries:
+            self._add_entry(entry)
+
+    def _add_entry(self, entry: Entry) -> None:
         answer, best_guess = entry["answer"], list(entry["levels"].values())[-1][0]
         self.total += 1
         self.unknown += entry["unknown"]
@@ -31,11 +37,15 @@ class Tally:
             self.right_answers += answer["probability"] or 0
 
     def summary(self, things: str) -> str:
-        """things: photos or sightings."""
+        """things: photos, boxes, subjects or sightings."""
         answered = self.answers.total()
         counts = some(f"{name} ({count:,})" for name, count in self.answers.most_common())
         ending = f": {counts}." if answered else "."
-        lines = [f"It answered {answered:,} of {self.total:,} {things}{ending}", self._to_expect()]
+        lines = [f"It answered {answered:,} of {self.total:,} {things}{ending}"]
+        if self.total:
+            lines.append(self._to_expect())
+        if self.without_box:
+            lines.append(f"Photos without a box, and so without an answer: {self.without_box:,}.")
         if self.unknown:
             lines.append(f"Unknown, and so perhaps of a class that it lacks: {self.unknown:,}.")
         return "\n".join(lines)

@@ -1,13 +1,20 @@
 """Counts the sightings of each class, by folder and by day."""
 
 import collections
+import contextlib
+import logging
 import os
 import posixpath
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from chrf_jax.data import sightings
+from chrf_jax.utils import files, tables, workbooks
+from chrf_jax.utils.errors import UserError
 from chrf_jax.utils.taxonomy import Names
+from chrf_jax.utils.user_tables import Table
+
+log = logging.getLogger(__name__)
 
 Entry = Mapping[str, Any]  # as `Model.predict` gives it
 
@@ -43,6 +50,39 @@ def count(entries: Iterable[Entry]) -> list[dict[str, Any]]:
         name = "/".join(lineage) if has_namesake else lineage[-1]
         rows.append(dict(zip(COLUMNS, (folder, day, name, level, totals[key]), strict=True)))
     return rows
+
+
+def check_file(path: str) -> None:
+    """Accepts a new file, or one that holds earlier counts."""
+    file = files.absolute(path)
+    if file.suffix.lower() not in (".csv", ".xlsx"):
+        raise UserError("--counts must end in .csv or .xlsx, as in --counts=counts.csv")
+    if not file.exists():
+        return
+    with contextlib.suppress(UserError, OSError):
+        if set(Table.read(file).header) >= {"class", "sightings"}:
+            return
+    raise UserError(f"{file} exists, and holds no counts. Choose another --counts.")
+
+
+def write(rows: Sequence[Mapping[str, Any]], path: str) -> None:
+    """Writes CSV or a workbook. Earlier counts that differ are kept beside it."""
+    file = files.absolute(path)
+    cells = [[row[column] for column in COLUMNS] for row in rows]
+    if file.exists():
+        as_text = [list(map(str, row)) for row in cells]
+        if [row for _, row in Table.read(file).rows] == as_text:
+            log.info("%s has these counts already.", file)
+            return
+        earlier = files.name_for_earlier(file)
+        file.rename(earlier)
+        log.warning("The counts have changed. The file as it was is kept as %s.", earlier)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if file.suffix.lower() == ".xlsx":
+        files.write_bytes(file, workbooks.as_xlsx("counts", COLUMNS, cells))
+    else:
+        files.write_bytes(file, tables.as_csv([COLUMNS, *cells]).encode(errors="backslashreplace"))
+    log.info("Wrote %s.", file)
 
 
 def why_unanswered(entry: Entry) -> str:

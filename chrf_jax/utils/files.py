@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import pathlib
 import re
@@ -99,6 +100,12 @@ def write_bytes(path: epath.Path, content: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def name_for_earlier(file: epath.Path) -> epath.Path:
+    """Gives a free name under which to keep a file that is about to change."""
+    names = (f"{file.stem}.earlier-{number}{file.suffix}" for number in itertools.count(1))
+    return next(path for path in map(file.with_name, names) if not path.exists())
 
 
 def cannot_write(path: epath.PathLike, error: OSError) -> UserError:

@@ -146,7 +146,7 @@ def test_photos_that_failed_at_the_end_are_tried_again(run, table, command, tmp_
     shutil.copy(tmp_path / BEET / "0.png", tmp_path / "gone.png")
     command(*job)
     assert [row["answer"] for row in rows((tmp_path / "out.csv").read_text())][3:] == ["beet"] * 2
-    assert "must end in" in command(*job, "--output=out.xlsx", status=1).err
+    assert "must end in" in command(*job, "--output=out.ods", status=1).err
 
 
 def test_a_lineage_picks_one_of_two_namesakes():

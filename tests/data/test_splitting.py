@@ -139,7 +139,7 @@ def test_a_gap_needs_times(tmp_path):
         opened(write_folders(tmp_path, {"a": 1, "b": 1}), group_gap=60)
 
 
-def test_predicting_groups_by_two_columns_and_says_that_it_reads_no_boxes(tmp_path, caplog):
+def test_predicting_groups_by_two_columns_and_warns_of_half_a_box(tmp_path, caplog):
     rows = [f"{n}.jpg,{n // 4},{n % 2},9" for n in range(8)]
     table = write_labelled(tmp_path / "t.csv", "file,rec_ID,track_ID,bbox_left", rows)
     given = questions.read([str(table)], None, "rec_ID,track_ID")
@@ -149,4 +149,4 @@ def test_predicting_groups_by_two_columns_and_says_that_it_reads_no_boxes(tmp_pa
         "1/0": ["4", "6"],
         "1/1": ["5", "7"],
     }
-    assert "has boxes, which are not read" in caplog.text
+    assert "has no whole box in bbox_left" in caplog.text
