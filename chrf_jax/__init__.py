@@ -1,7 +1,8 @@
 """Recognises things that sit in a tree of names.
 
-The public interface is `train`, `load`, the model that they give, `UserError`, the modules in
-`chrf_jax.nn`, the functions of `chrf_jax.config`, and the `chrf` command.
+The public interface is `train`, `load`, the model that they give, `count` and `sort` for its
+answers, `UserError`, the modules in `chrf_jax.nn`, the functions of `chrf_jax.config`, and the
+`chrf` command.
 """
 
 import importlib
@@ -15,9 +16,11 @@ from chrf_jax.utils.errors import UserError
 if TYPE_CHECKING:
     from chrf_jax import config, nn
     from chrf_jax.inference.model import Model
+    from chrf_jax.reporting.class_folders import sort
+    from chrf_jax.reporting.counts import count
 
 __version__ = "0.3.0"
-__all__ = ["Model", "UserError", "config", "load", "nn", "train"]
+__all__ = ["Model", "UserError", "config", "count", "load", "nn", "sort", "train"]
 
 
 def train(
@@ -60,8 +63,13 @@ def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> "Model":
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Model":
-        return importlib.import_module("chrf_jax.inference.model").Model
+    homes = {
+        "Model": "inference.model",
+        "count": "reporting.counts",
+        "sort": "reporting.class_folders",
+    }
+    if name in homes:
+        return getattr(importlib.import_module(f"chrf_jax.{homes[name]}"), name)
     if name in ("config", "nn"):
         return importlib.import_module(f"chrf_jax.{name}")
     raise AttributeError(f"module 'chrf_jax' has no attribute '{name}'")
