@@ -77,7 +77,7 @@ def up_to_date(stored: dict[str, Any]) -> dict[str, Any]:
     provenance = dict(stored.get("provenance", {}))
     request = stored.get("request", {})
 
-    for later in range(version + 1, VERSION + 1):
+    for later in range(min(version + 1, VERSION), VERSION + 1):
         values = ADDED[later] | values
     if version < VERSION:
         provenance.setdefault("begun_in_format", version)
