@@ -26,7 +26,7 @@ from chrf_jax.inference.entries import EntryMaker, Scores
 from chrf_jax.runs.layout import RESULTS_FILE
 from chrf_jax.runs.run import Run
 from chrf_jax.utils import files, threads
-from chrf_jax.utils.boxes import WHOLE, Box
+from chrf_jax.utils.boxes import WHOLE, each_checked
 from chrf_jax.utils.calls import public_call
 from chrf_jax.utils.errors import UserError
 
@@ -124,7 +124,7 @@ class Model:
             allowed=None if names is None else self._allowed(tuple(map(str, names))),
             subjects=subjects,
         )
-        given_boxes = None if boxes is None else [None if box is None else Box(*box) for box in boxes]
+        given_boxes = None if boxes is None else each_checked(boxes)
         each = given.photos(photos, given_boxes, self.backend.preparation)
         scored = (
             (photo.path, [Scores.of(look, self.calibrator, embeddings) for look in looks])
