@@ -7,8 +7,7 @@ import tracemalloc
 
 import numpy as np
 
-from chrf_jax.training.closed_form import on_disk
-from chrf_jax.training.ridge import Ridge
+from chrf_jax.training.ridge import Ridge, on_disk
 
 
 def main() -> None:

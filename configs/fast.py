@@ -21,7 +21,7 @@ STEPPED = {"train.fit": "steps"}
 RF_COF = STEPPED | {"model.center_bank": False}
 RF = RF_COF | {"model.fusion": "none"}
 VARIANTS = {
-    "best": {"model.backbone": "dinov2-base"},
+    "best": {"model.backbone": "dinov2-base+siglip2-base"},
     "stepped": STEPPED,
     "probe": RF | {"model.rfm": False, "model.token_weight": 1.0},
     "rf": RF,
@@ -36,6 +36,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.name = "own"
     config.data.validation_share = 0.2
     config.data.image_size = 224
+    config.data.keep_classes_without_photos = True
+    config.data.closer_look = True
     config.model.backbone = "dinov2-small"
     config.model.branch_stages = 0
     config.model.dilate = False

@@ -4,6 +4,7 @@ A config leaves out what its library has as a default, so those defaults stand h
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 from chrf_jax.backbones import clip, convnext, hub, siglip
@@ -23,6 +24,7 @@ OPEN_CLIP_KEYS = {"image_size", "layers", "width", "patch_size", "head_width", "
 OPEN_CLIP_KEYS |= {"context_length", "vocab_size", "heads", "patch_dropout"}
 
 
+@functools.cache
 def fetch(source: str) -> Config:
     """Gives all that `build` needs, without a classifier's labels or its author's paths."""
     config = hub.read_json(source, "open_clip_config.json") or hub.read_json(source, "config.json")
@@ -90,7 +92,7 @@ def _blocks(config: Config, activation: str, epsilon: float, width: int = 768) -
     }
 
 
-def _patches(config: Config, patch: int) -> dict[str, int]:
+def _patches(config: Config, patch: int) -> dict[str, Any]:
     patch = config.get("patch_size", patch)
     return {"patch": patch, "trained_side": config.get("image_size", 224) // patch}
 

@@ -64,12 +64,13 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         rows = x.reshape(-1, x.shape[-1])
+        kernel: Array
         if self.has_variable("params", "packed_kernel"):
             kernel, axis = self.get_variable("params", "packed_kernel"), 1
         else:
             kernel, axis = self.param("kernel", small_normal, (x.shape[-1], self.features)), 0
         # A CPU's bfloat16 instructions are used only for products that give float32.
-        axes = ([1], [axis]), ([], [])
+        axes: Any = ([1], [axis]), ([], [])
         y = jax.lax.dot_general(rows, kernel.astype(x.dtype), axes, None, widen(x).dtype)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, self.features).astype(x.dtype)
@@ -105,13 +106,15 @@ def attend(queries: Array, tokens: Array, heads: int, causal: bool = False) -> t
     value = dense("attention_attention_value", tokens, width)
     if batch == 1 and tokens.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
         # One head's scores stay in a core's cache, which halves the time.
-        by_head = zip(*(jnp.split(x[0], heads, 1) for x in (query, key, value)), strict=True)
-        outputs = [_attention(*head, causal) for head in by_head]
+        by_head = [jnp.split(x[0], heads, 1) for x in (query, key, value)]
+        outputs = list(map(functools.partial(_attention, causal=causal), *by_head))
         mixed = jnp.hstack([head for head, _ in outputs])[None]
         first = jnp.stack([weights[0] for _, weights in outputs])[None]
     else:
-        split = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value))
-        mixed, weights = _attention(*split, causal=causal)
+        query, key, value = (
+            x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value)
+        )
+        mixed, weights = _attention(query, key, value, causal)
         mixed, first = mixed.swapaxes(1, 2).reshape(queries.shape), weights[:, :, 0]
     return dense("attention_output_dense", mixed, width), first
 

@@ -34,6 +34,7 @@ class Options(NamedTuple):
     settings: DataSettings = DataSettings()
     strict: bool = True  # if not, headings that the data lacks are no error: they are another's
     under_taxonomy: bool = False
+    keeps_all_classes: bool = False  # of that taxonomy, even those without photos
     known: frozenset[str] = frozenset()  # the names of that taxonomy or of a run, spelt plainly
     prefix: str = "--config.data."  # of the flags that a message suggests
 

@@ -61,7 +61,7 @@ def spellings(reading: Reading) -> list[str]:
     return [f"{name} ({some(sorted(each), 8)})" for name, each in sorted(reading.joined.items())]
 
 
-def on_classes(dataset: Dataset) -> Iterator[str]:
+def on_classes(dataset: Dataset, uses_names: bool = False) -> Iterator[str]:
     """Yields remarks on classes that are alone, share a name, or have too few photos."""
     tree = dataset.taxonomy
     for level, paths in zip(tree.levels, tree.lineages, strict=True):
@@ -74,6 +74,8 @@ def on_classes(dataset: Dataset) -> Iterator[str]:
         twins = some(f"({shown(group)})" for group in namesakes.values() if len(group) > 1)
         if twins:
             yield f"At the level {level}, these share a name but are separate classes: {twins}."
+    if uses_names:  # which make up for few photos
+        return
     counts = Counter(record.labels[-1] for record in dataset.splits.get("train", ()))
     untrained = [path for label, path in enumerate(tree.paths) if not counts[label]]
     if untrained:
@@ -91,7 +93,7 @@ def on_splits(found: Dataset, dataset: Dataset, data: DataSettings) -> Iterator[
         yield "data.test_share is 0, so the run learns from the data's test photos too."
     if tested and found.splits.get("val") and not found.splits.get("test"):
         yield "The data has no test split, so its val photos serve as test photos instead."
-    if data.validation_share and not dataset.splits.get("val"):
+    if data.validation_share and dataset.splits["train"] and not dataset.splits.get("val"):
         yield "The classes have too few photos to hold any out, so there is no validation."
 
 

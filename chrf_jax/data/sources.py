@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from etils import epath
 
@@ -11,6 +11,7 @@ from chrf_jax.data import (
     archives,
     assembly,
     box_files,
+    checklists,
     drawn,
     listing,
     matching,
@@ -52,11 +53,17 @@ def open_dataset(
             "An export does not say where its photos are.\n"
             "Give their folder or table as --data=PATH or, to train, as --config.data.root=PATH"
         )
-    paths = list(map(_opened, roots(root))) or [_default_folder(name)]
     options = options or Options()
+    keeps_all = bool(taxonomy) and options.keeps_all_classes
+    if keeps_all and name == "own" and not root:
+        reading = Reading()
+        return Dataset(
+            _tree(taxonomy, options.levels, options, reading, ()), {"train": []}, "own", reading
+        )
+    paths = list(map(_opened, roots(root))) or [_default_folder(name)]
     listed = box_files.applied(_listed(paths, taxonomy, options), options)
     sound = photo_check.checked(listed, ",".join(map(str, paths)), options.settings)
-    return sound if sound.paths() == listed.paths() else _under(sound, sound.taxonomy)
+    return sound if keeps_all or sound.paths() == listed.paths() else _under(sound, sound.taxonomy)
 
 
 def roots(root: str) -> list[str]:
@@ -104,12 +111,27 @@ def _listed(paths: list[epath.Path], taxonomy: str, options: Options) -> Dataset
         _check_settings_were_used(found, options)
     if not taxonomy:
         return _under(found, found.taxonomy)
-    tree = Taxonomy.read(taxonomy, columns=columns)
-    if not (SHIPPED / f"{taxonomy}.csv").exists():
-        found.reading.sources.append(f"{taxonomy} as the tree")
-        tree = names.cleaned_tree(tree, data, found.reading)[0]
+    photo_names = {plain(path[-1]) for path in found.paths()}
+    tree = _tree(taxonomy, columns, options, found.reading, photo_names)
+    if found.origin not in BENCHMARKS:
+        tree = checklists.with_new_classes(tree, found)
     _check_taxonomy(found, tree, taxonomy, columns)
-    return _under(found, tree)
+    return _under(found, tree, options.keeps_all_classes)
+
+
+def _tree(
+    taxonomy: str, columns: Names, options: Options, reading: Reading, photo_names: Collection[str]
+) -> Taxonomy:
+    """Every column of a plain taxonomy is a level. A checklist may have others."""
+    if (SHIPPED / f"{taxonomy}.csv").exists():
+        return Taxonomy.read(taxonomy, columns=columns)
+    table = table_of(taxonomy)
+    if not columns and (options.keeps_all_classes or checklists.has_common_names(table)):
+        columns = checklists.level_columns(table, photo_names)
+    reading.sources.append(f"{taxonomy} as the tree")
+    return names.cleaned_tree(Taxonomy.read(taxonomy, columns=columns), options.settings, reading)[
+        0
+    ]
 
 
 def _with_others(
@@ -210,9 +232,11 @@ def _check_taxonomy(dataset: Dataset, tree: Taxonomy, taxonomy: str, columns: Na
         )
 
 
-def _under(dataset: Dataset, tree: Taxonomy) -> Dataset:
-    """Relabels the data under a tree that has all its classes, pruned to those."""
+def _under(dataset: Dataset, tree: Taxonomy, keeps_all: bool = False) -> Dataset:
+    """Relabels the data under a tree that has all its classes, pruned to those or not."""
     moves = matching.match(dataset, tree, refiles=True)
+    if keeps_all:
+        return dataset.relabelled(tree, moves)
     whole = completed(sorted(moves.values(), key=tree.labels), len(tree.levels))
     order = {path: number for number, path in enumerate(tree.paths)}
     pruned = Taxonomy.of(tree.levels, sorted(whole, key=lambda p: order.get(p, len(order))))
@@ -231,7 +255,8 @@ def _default_folder(name: str) -> epath.Path:
     if name == "own":
         raise UserError(
             "Say where your photos are with --config.data.root=PATH: folders such as "
-            "family/species/photo.jpg, or a table of paths and names."
+            "family/species/photo.jpg, or a table of paths and names.\n"
+            "With no photos yet, start from names: --config=fast:best --config.data.taxonomy=FILE"
         )
     if name == "drawn":
         return drawn.default_folder()

@@ -27,7 +27,9 @@ GROUPS_CURE = (
 
 def opened(data: DataSettings) -> Dataset:
     """Reads the data, with only the splits and groups that it brings."""
-    return sources.open_dataset(data.name, data.root, data.taxonomy, Options.of(data))
+    keeps_all = data.keep_classes_without_photos and bool(data.taxonomy)
+    options = Options.of(data)._replace(keeps_all_classes=keeps_all)
+    return sources.open_dataset(data.name, data.root, data.taxonomy, options)
 
 
 def found_for_training(data: DataSettings) -> Dataset:
@@ -52,7 +54,10 @@ def for_training(
 def log_remarks(found: Dataset, dataset: Dataset, data: DataSettings) -> None:
     if found.is_unsplit and dataset.splits.get("test"):
         log.info("The data has no split, so about %g%% is held out as test.", 100 * data.test_share)
-    for remark in *remarks.on_splits(found, dataset, data), *remarks.on_classes(dataset):
+    for remark in (
+        *remarks.on_splits(found, dataset, data),
+        *remarks.on_classes(dataset, data.keep_classes_without_photos),
+    ):
         log.warning(remark)
 
 
@@ -60,7 +65,7 @@ def check_trainable(
     found: Dataset, dataset: Dataset, data: DataSettings, needed: Sequence[str]
 ) -> None:
     """Stops with a cure if a needed split is empty, or if there is only one class."""
-    for split in needed:
+    for split in needed if any(found.splits.values()) else ():
         if not dataset.splits.get(split) and not (split == "test" and data.learns_from_all):
             cure = CURES[split]
             if made(groups.without(found), data, {}).splits.get(split):
@@ -89,6 +94,8 @@ def for_run(training: TrainingData, root: str | None) -> Dataset:
 def found_for(training: TrainingData, root: str | None) -> Dataset:
     """Reads the run's own data or, given `root`, other data, with its own classes and splits."""
     data = training.settings
+    if not root and not data.root and not training.digests:
+        raise UserError("This model was made from names alone. Give labelled photos as --data.")
     places = [] if root or data.root == WITHHELD else sources.roots(data.root)
     if not all(files.absolute(place).exists() for place in places):
         raise UserError(f"The run's data is no longer at {data.root}. Pass its place as --data.")

@@ -19,7 +19,7 @@ from chrf_jax.evaluation.calibration import Calibration
 from chrf_jax.evaluation.novelty import Novelty
 from chrf_jax.evaluation.presence import Prototypes
 from chrf_jax.evaluation.scored import ScoredPhotos
-from chrf_jax.methods.prediction import Prediction
+from chrf_jax.methods.prediction import NAME_COSINE, PHOTOS, Prediction
 from chrf_jax.utils import files
 from chrf_jax.utils.arrays import library_of, map_arrays
 
@@ -41,13 +41,16 @@ class Calibrator:
 
     def apply(self, prediction: Prediction) -> tuple[Prediction, np.ndarray | None]:
         """Gives the calibrated prediction, and its novelty [batch, levels + 1]."""
-        raw = prediction.log_probs[self.method_output]
-        shares = self.novelty.shares(raw) if self.novelty else None
-        if shares is not None:
+        shares = None
+        if self.novelty:
+            shares = self.novelty.shares(self._for_novelty(prediction), prediction.statistics)
             shares = library_of(shares).maximum(shares, self.shows_nothing(prediction)[:, None])
         if self.calibration:
             prediction = self.calibration.apply(prediction, self.method_output, self.ancestors)
         return prediction, shares
+
+    def _for_novelty(self, prediction: Prediction) -> list[np.ndarray]:
+        return prediction.log_probs.get(PHOTOS) or prediction.log_probs[self.method_output]
 
     def shows_nothing(self, prediction: Prediction) -> np.ndarray:
         """Gives [batch]: 1 for a photo without a subject, which is as unfamiliar as can be."""
@@ -83,7 +86,11 @@ class Calibrator:
         )
 
     def fit_novelty(
-        self, held_out: HeldOut, records: Sequence[Record], by_class: bool
+        self,
+        held_out: HeldOut,
+        records: Sequence[Record],
+        by_class: bool,
+        trust_in_names: float = 0.0,
     ) -> "Calibrator":
         """Learns how familiar known photos look.
 
@@ -91,15 +98,23 @@ class Calibrator:
         """
         labels = _labels(records)
         leads = []
+        cosines: list[float] = []
         start = 0
         for prediction in held_out():
             stop = start + len(prediction.paths)
-            log_probs = prediction.log_probs[self.method_output]
-            leads.append(novelty.Leads.of(log_probs, labels[start:stop]))
+            leads.append(novelty.Leads.of(self._for_novelty(prediction), labels[start:stop]))
+            cosines.extend(prediction.statistics.get(NAME_COSINE, ()))
             start = stop
         class_counts = [max(level) + 1 for level in self.ancestors]
         keys = [groups.key(record) for record in records]
-        fitted = novelty.fit(leads, class_counts, labels if by_class else None, keys)
+        fitted = novelty.fit(
+            leads,
+            class_counts,
+            labels if by_class else None,
+            keys,
+            np.array(cosines) if cosines else None,
+            trust_in_names,
+        )
         fitted = dataclasses.replace(fitted, drawn_from=_checksum(records))
         return dataclasses.replace(self, novelty=fitted)
 
@@ -137,4 +152,4 @@ def _labels(records: Sequence[Record]) -> np.ndarray:
 
 
 def _checksum(records: Sequence[Record]) -> str:
-    return files.checksum(" ".join(record.digest for record in records).encode())
+    return files.checksum(" ".join(record.key for record in records).encode())

@@ -2,17 +2,19 @@
 
 Probabilities sum to 1, so they cannot say that no class fits. The scores before them can. A photo's
 familiarity at a level is how far its best class leads the others, against how far that class
-usually leads on its own photos, and against the scatter among the others.
+usually leads on its own photos, and against the scatter among the others. If names
+are used, a photo is also more familiar the nearer it lies to its answer's name.
 """
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from chrf_jax.methods.prediction import NAME_COSINE, WITHOUT_PHOTOS
 from chrf_jax.utils.arrays import Array, library_of
 
 UNKNOWN = 0.95  # a photo is unknown if more than this share of known photos look more familiar
@@ -70,8 +72,14 @@ class Novelty:
     usual_scatter: Sequence[float]  # [level]
     quantiles: Sequence[Sequence[float]]  # of their familiarity at each level, then at all together
     drawn_from: str = ""  # marks the split that they are of, on which 5% are flagged by design
+    name_weight: float = 0.0  # multiplies the cosine to the answer's name
+    usual_familiarity: Sequence[
+        float
+    ] = ()  # without that. It stands in for a class without photos.
 
-    def shares(self, log_probs: Sequence[Array]) -> Array:
+    def shares(
+        self, log_probs: Sequence[Array], statistics: Mapping[str, Array] | None = None
+    ) -> Array:
         """Gives the share of known photos that look more familiar, as [batch, levels + 1].
 
         The last column is for all levels together. `log_probs` are from before calibration.
@@ -84,6 +92,10 @@ class Novelty:
         ]
         class_counts = [len(by_class) for by_class in self.usual_leads]
         familiarity = _familiarity(leads, xp.stack(usual, 1), self.usual_scatter, class_counts)
+        if self.usual_familiarity and statistics:
+            is_by_name = statistics[WITHOUT_PHOTOS][:, None] > 0
+            familiarity = xp.where(is_by_name, np.array(self.usual_familiarity), familiarity)
+            familiarity += self.name_weight * statistics[NAME_COSINE][:, None]
         shares = 1 - _rank_among(familiarity, self._quantile_array)
 
         # Among few known photos, a known one is often the least familiar. So with few of them,
@@ -116,10 +128,13 @@ def fit(
     counts: Sequence[int],
     labels: np.ndarray | None,
     groups: Sequence[str],
+    name_cosines: np.ndarray | None = None,
+    trust_in_names: float = 0.0,
 ) -> Novelty:
     """Learns from held-out photos how familiar known ones look. `counts` has each level's classes.
 
-    Without `labels` [photos, levels], every class counts as leading alike.
+    Without `labels` [photos, levels], every class counts as leading alike. With full trust in
+    the names, the cosines [photos] to them weigh as much as the leads.
     """
     leads = Leads(*[np.concatenate(field) for field in zip(*batches, strict=True)])
     _, group_of_photo = np.unique(groups, return_inverse=True)
@@ -134,12 +149,20 @@ def fit(
     degrees_of_freedom = np.maximum(np.subtract(counts, 2), 1)
     scatter = np.median(leads.squares, 0) / degrees_of_freedom
     familiarity = _familiarity(leads, usual_by_photo, scatter, counts)
+    name_weight, usual_familiarity = 0.0, []
+    if name_cosines is not None:
+        usual_familiarity = np.median(familiarity, 0).tolist()
+        spreads = familiarity[:, FINEST].std() / max(name_cosines.std(), 1e-6)
+        name_weight = float(trust_in_names * spreads)
+        familiarity += name_weight * name_cosines[:, None]
     quantiles = np.quantile(familiarity, QUANTILES, 0, method="weibull")
     return Novelty(
         photos=len(familiarity),
         usual_leads=usual_by_class,
         usual_scatter=scatter.tolist(),
         quantiles=quantiles.T.round(5).tolist(),
+        name_weight=name_weight,
+        usual_familiarity=usual_familiarity,
     )
 
 

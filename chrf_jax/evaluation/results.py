@@ -44,6 +44,8 @@ def summarize(
         "classes": dict(zip(taxonomy.levels, taxonomy.class_counts, strict=True)),
         **(_measures(scored, taxonomy, rule) if scored else {"top1": {}}),
         "new_visit": None,
+        "before": None,
+        "names": None,
         "unknown_classes": None,
         "full_benchmark": not context.data_note,
         "data_note": context.data_note,

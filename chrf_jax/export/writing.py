@@ -112,7 +112,10 @@ def _in_int8(model: Model, data: str | None, scratch: pathlib.Path) -> Contents:
             "Give both as --data."
         )
     sample = training_photos[:: math.ceil(len(training_photos) / SAMPLE_PHOTOS)]
-    shown = (r._replace(box=look.shown) for r, look in zip(sample, model.backend.looks(sample), strict=True))
+    shown = (
+        r._replace(box=look.shown)
+        for r, look in zip(sample, model.backend.looks(sample), strict=True)
+    )
     squares = list(map(model.backend.preparation.load, shown))
     program = Program(model)
     graph = int8.quantized(program.converted(scratch), squares, scratch)

@@ -62,7 +62,9 @@ class Backend(abc.ABC):
     def _steps(self, photo: Photo, most: int) -> closer_look.Steps:
         if photo.box or not self.prototypes:
             return closer_look.one_look(photo.box)
-        return Search(functools.partial(photo.size, self.preparation), self.prototypes, most).steps()
+        return Search(
+            functools.partial(photo.size, self.preparation), self.prototypes, most
+        ).steps()
 
     def _see(
         self, photos: list[Photo], skip_unreadable: bool, asked: list[tuple[int, Box | None]]

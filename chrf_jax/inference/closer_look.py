@@ -57,7 +57,12 @@ def blobs(attention: np.ndarray) -> list[Box]:
     masses = np.bincount(numbers.ravel(), heat.ravel())[1:]
     height, width = heat.shape
     boxes = [
-        Box(x.start / width, y.start / height, (x.stop - x.start) / width, (y.stop - y.start) / height)
+        Box(
+            x.start / width,
+            y.start / height,
+            (x.stop - x.start) / width,
+            (y.stop - y.start) / height,
+        )
         for y, x in ndimage.find_objects(numbers)
     ]
     order = np.argsort(-masses, kind="stable")

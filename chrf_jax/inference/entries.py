@@ -3,9 +3,8 @@
 import dataclasses
 import difflib
 import logging
-import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from chrf_jax.evaluation.calibrator import Calibrator
 from chrf_jax.evaluation.decoding import Ranking
 from chrf_jax.evaluation.selective import Rule
 from chrf_jax.inference.closer_look import Look
-from chrf_jax.utils.arrays import log_softmax, map_arrays
+from chrf_jax.utils.arrays import log_softmax
 from chrf_jax.utils.boxes import WHOLE, Box
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.taxonomy import Taxonomy, plain

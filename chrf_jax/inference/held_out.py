@@ -32,7 +32,7 @@ def photos(run: Run, found: Dataset, dataset: Dataset, split: str = "test") -> l
 
     seen = run.seen_digests
     learnt = [record for record in dataset.records() if record.digest in seen]
-    training_photos = _training_photos(run) if records and data.keep_groups else None
+    training_photos = _training_photos(run) if records and seen and data.keep_groups else None
     if training_photos:
         as_given = leaks.with_given_groups(records, found)
         repeats = training_photos.repeated_by(as_given, preparation(run.settings.images, False))

@@ -11,16 +11,16 @@ from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import preparation
 from chrf_jax.evaluation.presence import Prototypes
 from chrf_jax.inference import devices, frozen_trunk
-from chrf_jax.inference.cached_looks import CachedLooks
-from chrf_jax.inference.closer_look import Look
-from chrf_jax.utils.boxes import WHOLE
 from chrf_jax.inference.backend import Backend, Predictions
 from chrf_jax.inference.batching import Batching
+from chrf_jax.inference.cached_looks import CachedLooks
+from chrf_jax.inference.closer_look import Look
 from chrf_jax.inference.step import make_predict_step
 from chrf_jax.inference.trunk_cache import TrunkCache
 from chrf_jax.methods.method import Method, Prediction, Variables
 from chrf_jax.settings.run import Settings
 from chrf_jax.utils import threads
+from chrf_jax.utils.boxes import WHOLE
 from chrf_jax.utils.progress import with_image_bar
 
 SMALL_BATCH = 8  # for photos that come one by one

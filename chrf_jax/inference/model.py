@@ -6,10 +6,8 @@ probabilities and a novelty, and entries.py chooses the answer.
 """
 
 import functools
-import itertools
-import logging
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -25,8 +23,8 @@ from chrf_jax.inference.backend import Backend
 from chrf_jax.inference.entries import EntryMaker, Scores
 from chrf_jax.runs.layout import RESULTS_FILE
 from chrf_jax.runs.run import Run
-from chrf_jax.utils import files, threads
-from chrf_jax.utils.boxes import WHOLE, each_checked
+from chrf_jax.utils import files
+from chrf_jax.utils.boxes import each_checked
 from chrf_jax.utils.calls import public_call
 from chrf_jax.utils.errors import UserError
 
@@ -94,7 +92,8 @@ class Model:
         An entry has the `path`; `levels`, each a list of `name`, `probability` and `lineage`, the
         best first; the `answer`, which is the deepest of those that can be trusted, or None;
         `novelty`, the share of known photos that look more familiar; `unknown`; and the subject's
-        `box`. If no held-out photos calibrated the model, `probability` is None and there is a `score`.
+        `box`. If no held-out photos calibrated the model, `probability` is None and there is a
+        `score`.
 
         decode: `"tree"` gives one path through the taxonomy, `"independent"` each level by itself.
         accuracy: answers go only as deep as makes this share of them right. By default it is 0.9.

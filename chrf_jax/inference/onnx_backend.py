@@ -2,12 +2,11 @@
 
 import importlib.util
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import preparation
 from chrf_jax.inference.backend import Backend, Predictions
 from chrf_jax.inference.batching import Batching
@@ -17,7 +16,6 @@ from chrf_jax.runs.run import Run
 from chrf_jax.utils import threads
 from chrf_jax.utils.arrays import map_arrays
 from chrf_jax.utils.errors import UserError
-from chrf_jax.utils.progress import with_image_bar
 
 INPUT = "pixels"
 A_PHOTO_A_CORE = Batching(size=1, streams=threads.CORES)

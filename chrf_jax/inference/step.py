@@ -19,14 +19,20 @@ def repeatable(wanted: bool) -> dict[str, Any] | None:
     return REPEATABLE_ON_GPU if wanted and jax.default_backend() == "gpu" else None
 
 
-def predict(method: Method, variables: Variables, inputs: jax.Array, closer_look: bool) -> Prediction:
+def predict(
+    method: Method, variables: Variables, inputs: jax.Array, closer_look: bool
+) -> Prediction:
     if closer_look:
         return frozen_trunk.predict(method, variables, inputs)
     return method.bind(variables).predict(method.prepare(inputs))
 
 
 def make_predict_step(
-    method: Method, mesh: Mesh | AbstractMesh, embeddings: bool = True, deterministic: bool = False, closer_look: bool = False
+    method: Method,
+    mesh: Mesh | AbstractMesh,
+    embeddings: bool = True,
+    deterministic: bool = False,
+    closer_look: bool = False,
 ) -> jax.stages.Wrapped:
     """Gives `(variables, images) -> Prediction`, all of which every host can fetch.
 

@@ -39,6 +39,7 @@ class Method(nn.Module):
     freeze_trunk: bool = True  # its weights and its statistics
     after_trunk: bool = False  # the trunk's output is given in place of images
     axis_name: str | None = None  # of the batch, under `pmap` or `shard_map`
+    use_names: bool = False  # set only for CHRF's fit in closed form
 
     # The duties, and the network that their defaults use.
 

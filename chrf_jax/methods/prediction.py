@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 from chrf_jax.utils.arrays import Array
 
+# A method that uses names has these too, and its novelty reads them.
+PHOTOS = "without_vote_of_names"  # an output
+NAME_COSINE = "cosine_to_name"  # a statistic: between the photo and its answer's name
+WITHOUT_PHOTOS = "answered_by_name"  # a statistic: 1 if its answer is a class without photos
+
 
 class Prediction(NamedTuple):
     log_probs: dict[str, list[Array]]  # named outputs, with [batch, classes] for each level

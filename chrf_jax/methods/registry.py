@@ -36,9 +36,9 @@ def find(name: str) -> type[Method]:
     return METHODS[name]
 
 
-def find_backbone(name: str) -> Backbone:
+def find_backbone(name: str, configs: str = "") -> Backbone:
     if not own_code.is_own(name):
-        return backbones.find(name)
+        return backbones.find(name, configs)
     try:
         return own_code.load("model.backbone", name, Backbone)()
     except TypeError as error:
@@ -73,7 +73,7 @@ def build(
 ) -> Method:
     """Makes the method's Flax module, which holds no weights, for a tree of classes."""
     kind = find(model.method)
-    backbone = find_backbone(model.backbone)
+    backbone = find_backbone(model.backbone, model.configs)
     if model.pixel_mean:
         backbone = dataclasses.replace(
             backbone, mean=model.pixel_mean, deviation=model.pixel_deviation
@@ -88,6 +88,7 @@ def build(
     }
     switches = schema.read(kind.switches, model.of_method)
     common = {"backbone": backbone, "ancestors": ancestors, "dtype": dtype, "remat": remat}
+    common["use_names"] = model.use_names
     return schema.read(
         kind, {**model.of_method, **common}, **switches.fields(backbone, own_classes)
     )

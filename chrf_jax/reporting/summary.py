@@ -7,6 +7,8 @@ from chrf_jax.evaluation.results import OUT_OF_FOLD, Results
 from chrf_jax.reporting.blocks import Block, Table, Text
 from chrf_jax.utils.errors import some
 
+FEATURES = "regions", "class_token", "joint_embedding"
+FAINT_VOTE = 0.05  # of the names, whose usual weight is about 0.5
 HARDEST = 3  # classes that are named
 PAPERS_MEASURES = (
     "Top-1 is the percentage of photos whose best guess is right. wAP is the mean of the levels' "
@@ -32,7 +34,35 @@ def of_results(results: Results, preset: str) -> list[Block]:
         blocks += map(Text, [*_answers(results), *_int8(results), *_hardest(results["hardest"])])
     if results["unknown_classes"]:
         blocks.append(Text(_unknown_classes(results["unknown_classes"])))
+    if results["names"] and results["examples"]:
+        blocks += map(Text, _names(results["names"]))
+    if results["before"]:
+        blocks.append(Text(_before_and_after(results["before"])))
     return blocks
+
+
+def _names(names: Results) -> Iterator[str]:
+    if names["weights"]:
+        shares = (_percent(100 * names["weights"][key]) for key in FEATURES)
+        text = "It weighs the regions {}, the class token {} and the trunk that knows language {}."
+        is_used = names["weights"]["names_prior"] or names["weights"]["names_vote"] > FAINT_VOTE
+        verdict = "The names help, and are used." if is_used else "The names tell it nothing."
+        yield f"{text.format(*shares)} {verdict}"
+    if names["classes_without_photos"]:
+        yield (
+            f"Classes without training photos, which it knows only by name: "
+            f"{names['classes_without_photos']:,}. Its probabilities for those are less sure."
+        )
+
+
+def _before_and_after(found: Results) -> str:
+    photos = found["examples"]
+    before, after = (_percent(100 * found[key] / photos) for key in ("right_before", "right_after"))
+    return (
+        f"On the same {_count(photos, 'test photo')}, the earlier model was right for {before} at "
+        f"the finest level, and this one is for {after}.\n"
+        f"Turned right: {found['turned_right']:,}. Turned wrong: {found['turned_wrong']:,}."
+    )
 
 
 def _new_visit(expected: Results) -> str:
@@ -67,7 +97,13 @@ def _photos(results: Results) -> str:
 
 
 def _nothing_measured(results: Results) -> Iterator[str]:
-    if results["split"] == OUT_OF_FOLD:
+    if results["names"] and not results["names"]["weights"]:
+        yield (
+            f"This model knows its {results['names']['classes_without_photos']:,} classes by their "
+            "names alone. It has not been tested or calibrated, so it gives scores and not "
+            f"probabilities.\n{TO_MEASURE}"
+        )
+    elif results["split"] == OUT_OF_FOLD:
         yield (
             "No test photos were held out. Only --config=fast can measure itself on its training "
             f"photos, and it needs ten sightings or more.\n{TO_MEASURE}"

@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from chrf_jax.settings import run, schema
+from chrf_jax.settings.data import DataSettings
 from chrf_jax.settings.keys import Values, flatten, nest
 from chrf_jax.settings.parts import Phase
 from chrf_jax.utils import files
@@ -38,14 +39,19 @@ ADDED: dict[int, dict[str, Any]] = {
     3: {
         "data.boxes": "none",
         "data.clean_names": False,
+        "data.closer_look": False,
         "data.group_gap": 0.0,
+        "data.keep_classes_without_photos": False,
         "data.keep_names": "",
         "data.pixel_range": (),
+        "data.prompt": DataSettings.prompt,
         "data.rename": "",
         "data.shared_range": False,
         "data.split_by": "path",
         "data.unreadable_share": 0.0,
         "data.where": "",
+        "model.configs": "",
+        "model.use_names": False,
     },
 }
 # What results.json has gained.
@@ -53,6 +59,8 @@ ADDED_RESULTS: dict[str, Any] = {
     "left_out": 0,
     "split_fingerprint": "",
     "new_visit": None,
+    "before": None,
+    "names": None,
     "hardest": [],
     "unknown_classes": None,
     "flagged_unknown": None,
@@ -86,6 +94,8 @@ def up_to_date(stored: dict[str, Any]) -> dict[str, Any]:
     # Before version 3 the request was not stored. Nor does it hold after an edit by hand.
     if request.get("resolved_to") != checksum(settings_in(stored)):
         request = _request_that_gives(values, request)
+    lacking = (ADDED[VERSION].keys() & run.declared(0).keys()) - request["settings"].keys()
+    request = request | {"settings": request["settings"] | {key: values[key] for key in lacking}}
 
     records = {"provenance": provenance, "request": request}
     records["checksums"] = stored.get("checksums", {})

@@ -16,8 +16,8 @@ def stand_ins(values: Values) -> dict[str, str]:
     for key, value in values.items():
         if own_code.is_own(value):
             found[key] = f"{key.removeprefix('model.')}.py:{own_code.class_of(value)}"
-        elif key == "model.pretrained" and value and _is_file_or_folder(value):
-            found[key] = pathlib.PurePath(value).name
+        elif key in ("model.pretrained", "model.backbone") and _public_names(value) != value:
+            found[key] = _public_names(value)
         elif key.startswith("data.") and isinstance(value, str) and _is_absolute(value):
             found[key] = WITHHELD if key == "data.root" else ""
     return found
@@ -53,6 +53,16 @@ def _note(data_fingerprint: str) -> pathlib.Path:
 
 def _is_absolute(path: str) -> bool:
     return os.path.isabs(path) or files.is_remote(path)
+
+
+def _public_names(names: str) -> str:
+    """Drops the folders from a backbone's or its weights' name, which + may join to another."""
+    public = []
+    for name in names.split("+"):
+        source = name.removeprefix("hf:")
+        is_path = _is_file_or_folder(source)
+        public.append(name.replace(source, pathlib.PurePath(source).name) if is_path else name)
+    return "+".join(public)
 
 
 def _is_file_or_folder(weights: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Literal
 from chrf_jax.settings.schema import Amount, Share
 
 WITHHELD = "(withheld from the export)"  # stands for `data.root`
+DATA_TABLES = "data.taxonomy", "data.rename", "data.boxes"  # the settings that can name a file
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,17 @@ class DataSettings:
 
     taxonomy: str = ""
     """This table puts a tree over flat classes, with a column for each level and a row for each
-    class. It can also be the name of a tree that comes with the package, such as `cub_3level`."""
+    class. It can also be the name of a tree that comes with the package, such as `cub_3level`.
+    A model that uses names needs only this table, and no `data.root`."""
+
+    keep_classes_without_photos: bool = False
+    """A model that uses names can answer with every class of `data.taxonomy`. With false, and for
+    any other model, the classes without photos are dropped."""
+
+    prompt: str = "a photo of a {name}.|a photo of {lineage}."
+    """A model that uses names compares photos with this text. `{name}` is a class's common name or
+    else its own, `{lineage}` is all its names, and a level's heading, as in `{family}`, is its name
+    there. Several wordings, separated by `|`, are averaged."""
 
     image_column: str = ""
     """This column of a table holds the photos' paths. Several columns, as in `Folder,File`, are

@@ -38,6 +38,10 @@ class ImageSettings:
     saturation: Fraction = 0.5
     """A training photo's saturation is multiplied by a random factor within 1 ± this."""
 
+    closer_look: bool = False
+    """A small subject is found by the trunk's attention and looked at again from closer, and a
+    photo without a subject gets no answer. This needs a backbone that is wholly frozen."""
+
     threads: Count | None = None
     """Each host decodes photos in this many threads. Unless it is given, there is one for each
     core, and there are at least eight."""
@@ -64,21 +68,26 @@ class ModelSettings:
     settings."""
 
     backbone: str = "resnet50"
-    """The backbone is the network that turns pixels into features."""
+    """The backbone is the network that turns pixels into features. `hf:OWNER/NAME` builds one from
+    its config on the Hugging Face hub. `A+B` takes the regions from A, and the names from B."""
 
     pretrained: str = "auto"
     """The backbone starts from these weights: a name on the Hugging Face hub, a safetensors file or
     its folder, or `auto` for its usual ones. An empty value is a random start, in which the trunk
     is never frozen."""
 
+    use_names: bool = True
+    """If the backbone knows language, a fit in closed form lets the classes' names vote too."""
+
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Convolutions and matrix products use this type. `auto` is bfloat16 on an accelerator and
-    float32 on a CPU."""
+    """Convolutions and matrix products use this type. `auto` is bfloat16 on an accelerator. On
+    a CPU it is float32, but for a frozen transformer if the CPU has bfloat16 instructions."""
 
     decode: Literal["independent", "tree"] = "independent"
     """The accuracy `top1` in results.json counts each level's own best class, or with `tree` the
     classes on the best path through the tree."""
 
+    configs: str = derived("")  # of the backbone's `hf:` parts, as JSON
     pixel_mean: tuple[float, ...] = derived(())  # the checkpoint's; empty is the backbone's
     pixel_deviation: tuple[float, ...] = derived(())
     of_method: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # its own settings

@@ -3,40 +3,39 @@
 import contextlib
 import functools
 import logging
-import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy import sparse
+from scipy.special import log_softmax, softmax
 
-from chrf_jax.data import groups
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import Loader
 from chrf_jax.inference.batching import Batching
 from chrf_jax.methods.chrf import closed_form as chrf
+from chrf_jax.methods.chrf import names
 from chrf_jax.methods.method import Method, Prediction, Variables
-from chrf_jax.training import visits
-from chrf_jax.training.ridge import Ridge
-from chrf_jax.utils import files
+from chrf_jax.training import mixing, voting
+from chrf_jax.training.folds import Folds
+from chrf_jax.training.mixing import ZeroShot
+from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
 from chrf_jax.utils.progress import image_bar
 
 log = logging.getLogger(__name__)
 
 SAMPLE_PHOTOS = 512  # for what is found without labels, such as the clusters
 BATCH = 32
-FEWEST_GROUPS = 10  # with fewer, a fit without one of them is too unlike the whole
-WEIGHING_PHOTOS = 2000
-WEIGHTS = 0.5, 100  # the least keeps each level able to answer by itself
+
+Classifier = dict[str, np.ndarray]  # its kernel and bias
 
 
 class Solved(NamedTuple):
     variables: Variables
     records: list[Record]  # those that have answers out of fold
     predictions: Callable[[], Iterator[Prediction]]  # those answers
+    weights: dict[str, float] | None = None  # that the features and the names were given
 
 
 def solve(
@@ -47,106 +46,162 @@ def solve(
     penalty: float,
     seed: int,
     after_batch: Callable[[], None],
+    name_vectors: np.ndarray | None = None,
 ) -> Solved:
-    """Each level learns from the photos whose label is known there."""
+    """Each level learns from the photos whose label is known there.
+
+    name_vectors: [finest classes, D], for a method that uses names.
+    """
+    if not records:
+        return Solved(
+            chrf.with_names(variables, vectors=name_vectors, sharpness=1), [], lambda: iter(())
+        )
     rng, method = np.random.default_rng(seed), method.clone(after_trunk=True)
     sample = [cache.load(records[n]) for n in rng.permutation(len(records))[:SAMPLE_PHOTOS]]
-    variables = chrf.with_regions(method, variables, np.stack(sample), rng)
+    variables = chrf.with_statistics(method, variables, np.stack(sample), rng)
     features, lengths = _features(method, variables, records, cache, after_batch)
+    mean_patches, joints = _summaries(method, records, cache)
+    folds = Folds.of(records, mean_patches)
+    ancestors = np.array(method.ancestors)
+
+    zero_shot = mix = None
+    if name_vectors is not None:
+        log.info("Weighing the regions, the trunks and the names.")
+        zero_shot = ZeroShot(joints, name_vectors, folds.labels)
+        blocks = chrf.feature_blocks(method, sample[0], features[-1].shape[1])
+        mix = mixing.choose(features[-1], blocks, folds, zero_shot, penalty, rng)
 
     log.info("Fitting the classifiers, and naming each photo without those most like it.")
-    labels, folds = np.array([record.labels for record in records]), _folds(records)
-    neighbours = visits.neighbours(_mean_patches(method, records, cache), labels[:, -1], folds)
     classifiers, scores = [], []
-    for label, classes in zip(labels.T, method.class_counts, strict=True):
-        classifier, left_out = _level(features.pop(0), label, classes, penalty, folds, neighbours)
+    for level, labels in enumerate(np.array([record.labels for record in records]).T):
+        inputs = features.pop(0)
+        scales, priors = np.ones(inputs.shape[1], np.float32), None
+        if zero_shot and mix:
+            blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
+            scales = mixing.column_scales(inputs, blocks, mix)
+            priors = _priors(zero_shot, mix.prior, ancestors[level], labels)
+            for start in range(0, len(inputs), BLOCK):
+                inputs[start : start + BLOCK] *= scales
+        classifier, left_out = _level(inputs, labels, ancestors[level], penalty, folds, priors)
+        classifier["kernel"] *= scales[:, None] / lengths[level]
         classifiers.append(classifier)
         scores.append(left_out)
         after_batch()
 
-    rows = _telling_rows(labels[:, -1], folds)
-    some = np.sort(rng.permutation(rows)[:WEIGHING_PHOTOS])
-    ancestors = np.array(method.ancestors)
-    weights = level_weights([level[some] for level in scores], labels[some, -1], ancestors)
-    for classifier, weight, length in zip(classifiers, weights, lengths, strict=True):
-        classifier["kernel"] *= weight / length
+    rows = folds.telling_rows()
+    some = np.sort(rng.permutation(rows)[: voting.WEIGHING_PHOTOS])
+    weights, vote_weight = _weights(scores, some, folds.labels, ancestors, zero_shot)
+    for classifier, weight in zip(classifiers, weights, strict=True):
+        classifier["kernel"] *= weight
         classifier["bias"] *= weight
-
-    def predictions() -> Iterator[Prediction]:
-        for start in range(0, len(rows), BATCH):
-            batch = [np.float32(level[rows[start : start + BATCH]]) for level in scores]
-            log_probs = [log_softmax(w * x, 1) for w, x in zip(weights, batch, strict=True)]
-            votes = [level[:, above] for level, above in zip(log_probs, ancestors, strict=True)]
-            paths = log_softmax(sum(votes), 1)
-            yield Prediction({method.main_output: log_probs}, paths, paths[:, :0], {})
-
+    variables = chrf.with_classifiers(variables, classifiers)
     held_out = [records[row] for row in rows.tolist()]
-    return Solved(chrf.with_classifiers(variables, classifiers), held_out, predictions)
+    if not zero_shot or not mix:
+        answers = functools.partial(_out_of_fold, method, scores, weights, rows)
+        return Solved(variables, held_out, answers)
+
+    variables = chrf.with_names(
+        variables,
+        vectors=name_vectors,
+        has_photos=zero_shot.has_photos,
+        prior_weights=mix.prior * np.array(weights),
+        vote_weight=vote_weight,
+        sharpness=zero_shot.sharpness,
+    )
+    # The scores out of fold have their priors already.
+    fitted = variables["params"]["names"] | {"prior_weights": np.zeros(len(weights), np.float32)}
+    combine = jax.jit(functools.partial(names.combined, fitted, method.ancestors))
+
+    def answers_with_names() -> Iterator[Prediction]:
+        for batch, logits in _in_batches(scores, weights, rows):
+            yield jax.device_get(combine(logits, zero_shot.cosines(batch)))
+
+    chosen = dict(zip(["regions", "class_token", "joint_embedding"], mix.shares, strict=True))
+    chosen |= {"names_prior": mix.prior, "names_vote": vote_weight}
+    return Solved(variables, held_out, answers_with_names, chosen)
 
 
-def _telling_rows(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """A class's only group says nothing of how well the class is known once it has been learnt."""
-    folds_of_class = defaultdict(set)
-    for label, fold in zip(labels, folds, strict=True):
-        folds_of_class[label].add(fold)
-    rows = np.flatnonzero([label >= 0 and len(folds_of_class[label]) > 1 for label in labels])
-    return rows if len(set(folds[rows])) >= FEWEST_GROUPS else rows[:0]
+def _weights(
+    scores: list[np.ndarray],
+    rows: np.ndarray,
+    labels: np.ndarray,
+    ancestors: np.ndarray,
+    zero_shot: ZeroShot | None,
+) -> tuple[list[float], float]:
+    """The levels vote on a path, and the names do too. Gives the weights of both."""
+    if not zero_shot:
+        voters = voting.of_levels([level[rows] for level in scores], ancestors)
+        return voting.weigh(voters, labels[rows])[0], 0.0
+    classes = np.flatnonzero(zero_shot.has_photos)
+    voters = voting.of_levels([level[rows] for level in scores], ancestors[:, classes])
+    voters.append(zero_shot.voter(rows, classes))
+    (*weights, of_names), _ = voting.weigh(voters, np.searchsorted(classes, labels[rows]))
+    return weights, of_names
 
 
-def level_weights(
-    scores: Sequence[np.ndarray], labels: np.ndarray, ancestors: np.ndarray
-) -> list[float]:
-    """The levels vote on a path. These weights make the true paths likeliest.
-
-    Fitted together, they allow for how much the levels repeat each other.
-    """
-    doubt = 1 / (len(labels) + 2)  # as in calibration
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        total, gradient = 0.0, np.zeros(len(weights))
-        for start in range(0, len(labels), BATCH):
-            part = slice(start, start + BATCH)
-            votes = np.stack(
-                [s[part][:, a] for s, a in zip(scores, ancestors, strict=True)], dtype=float
-            )
-            log_probs = log_softmax(np.einsum("l,lnk->nk", weights, votes), 1)
-            truth = labels[part, None] == np.arange(ancestors.shape[1])
-            truth = (1 - doubt) * truth + doubt / truth.shape[1]
-            total -= (truth * log_probs).sum()
-            gradient += np.einsum("lnk,nk->l", votes, np.exp(log_probs) - truth)
-        return total, gradient
-
-    start = np.append(np.ones(len(scores) - 1), 10)
-    return minimize(loss, start, jac=True, bounds=[WEIGHTS] * len(start), tol=1e-6).x.tolist()
+def _in_batches(
+    scores: list[np.ndarray], weights: list[float], rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Yields some rows, and each level's logits for them."""
+    for start in range(0, len(rows), BATCH):
+        batch = rows[start : start + BATCH]
+        yield (
+            batch,
+            [w * level[batch].astype(np.float32) for w, level in zip(weights, scores, strict=True)],
+        )
 
 
-def _folds(records: Sequence[Record]) -> np.ndarray:
-    keys = list(map(groups.key, records))
-    return np.unique(keys, return_inverse=True)[1]
+def _out_of_fold(
+    method: Method, scores: list[np.ndarray], weights: list[float], rows: np.ndarray
+) -> Iterator[Prediction]:
+    for _, logits in _in_batches(scores, weights, rows):
+        log_probs = [log_softmax(level, 1) for level in logits]
+        votes = [x[:, above] for x, above in zip(log_probs, method.ancestors, strict=True)]
+        paths = log_softmax(sum(votes), 1)
+        yield Prediction({method.main_output: log_probs}, paths, paths[:, :0], {})
 
 
-def _mean_patches(method: Method, records: Sequence[Record], cache: Loader) -> np.ndarray:
-    outputs: Iterator[Any] = (cache.load(record)[None] for record in records)
-    grids = (np.asarray(method.backbone.features(output).grid) for output in outputs)
-    return np.concatenate([grid.mean((1, 2), np.float32) for grid in grids])
+def _summaries(
+    method: Method, records: Sequence[Record], cache: Loader
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each photo's mean patch and, if names are used, its joint embedding."""
+    mean_patches, joints = [], []
+    for record in records:
+        output: Any = cache.load(record)[None]
+        mean_patches.append(np.mean(method.backbone.features(output).grid[0], (0, 1), np.float32))
+        if method.use_names:
+            joints.append(chrf.unit_joints(method, output)[0])
+    return np.array(mean_patches), np.array(joints)
+
+
+def _priors(
+    zero_shot: ZeroShot, strength: float, ancestors: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Gives what the names expect at a level, as [photos, classes]."""
+    finest = np.arange(len(ancestors))
+    membership = sparse.csr_array((np.full(len(finest), strength), (finest, ancestors)))
+    priors = on_disk(len(labels), membership.shape[1])
+    for start in range(0, len(labels), BLOCK):
+        rows = slice(start, start + BLOCK)
+        priors[rows] = softmax(zero_shot.logits(rows), 1) @ membership
+    return priors
 
 
 def _level(
     features: np.ndarray,
     labels: np.ndarray,
-    classes: int,
+    ancestors: np.ndarray,
     penalty: float,
-    folds: np.ndarray,
-    neighbours: Mapping[int, np.ndarray],
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    folds: Folds,
+    priors: np.ndarray | None,
+) -> tuple[Classifier, np.ndarray]:
+    classes = ancestors.max() + 1
     scores = on_disk(len(labels), classes)
     if (labels < 0).all():
-        return {
-            "kernel": np.zeros((features.shape[1], classes), "f"),
-            "bias": np.zeros(classes, "f"),
-        }, scores
-    ridge = Ridge(features, labels, classes, penalty)
-    for rows, left_out in ridge.left_out(folds, neighbours):
+        nothing = np.zeros((features.shape[1] + 1, classes), np.float32)
+        return {"kernel": nothing[:-1], "bias": nothing[-1]}, scores
+    ridge = Ridge(features, labels, classes, penalty, priors)
+    for rows, left_out in ridge.left_out(folds.numbers, folds.neighbours):
         scores[rows] = left_out
     return {"kernel": ridge.kernel, "bias": ridge.bias}, scores
 
@@ -173,16 +228,3 @@ def _features(
             bar.update(len(levels[0]))
             after_batch()
     return features, lengths
-
-
-def on_disk(rows: int, columns: int) -> np.ndarray:
-    """Zeros in float16, in a file of the cache that goes when they do."""
-    folder = files.cache_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        row = bytes(2 * columns)
-        file.writelines(
-            row for _ in range(rows)
-        )  # so a full disk is an error now, not a crash later
-        file.flush()
-        return np.memmap(file, np.float16, "r+", shape=(rows, columns))

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
+import numpy as np
 
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import calibration, metrics
@@ -13,11 +14,12 @@ from chrf_jax.evaluation.calibrator import Calibrator, HeldOut
 from chrf_jax.evaluation.novelty import Novelty
 from chrf_jax.evaluation.scored import ScoredPhotos
 from chrf_jax.inference import hosts
+from chrf_jax.inference.cached_looks import CachedLooks
 from chrf_jax.inference.jax_backend import JaxBackend
-from chrf_jax.inference.trunk_cache import TrunkCache
 from chrf_jax.methods.method import Prediction, Variables
 from chrf_jax.runs.config_file import as_json
-from chrf_jax.runs.layout import CALIBRATION_FILE, NOVELTY_FILE
+from chrf_jax.runs.layout import CALIBRATION_FILE, NOVELTY_FILE, PROTOTYPES_FILE
+from chrf_jax.training import subjects
 from chrf_jax.training.meter import Row
 from chrf_jax.training.plan import Plan
 
@@ -36,10 +38,20 @@ class Evaluator:
         )
         self.load_calibrator()
 
-    def trunk_cache(self, variables: Variables, stop: Callable[[], bool]) -> TrunkCache | None:
+    def cached_looks(
+        self, variables: Variables, name_vectors: np.ndarray | None, stop: Callable[[], bool]
+    ) -> CachedLooks | None:
+        """Fills the trunk's cache, if the recipe has one, and finds the photos' subjects."""
         self._backend.variables = variables
         needed = [*self._plan.dataset.splits["train"], *self._plan.validation, *self._reported]
-        return self._backend.trunk_cache(needed, stop)
+        cache = self._backend.cached_looks(needed, stop)
+        if not cache or not self._plan.settings.images.closer_look:
+            return cache
+        prototypes = subjects.learn(self._plan, cache, name_vectors, stop)
+        if prototypes and hosts.is_first():
+            self._plan.run.write({PROTOTYPES_FILE: prototypes.to_bytes()})
+        self._backend.prototypes = prototypes
+        return self._backend.cached_looks(needed, stop)
 
     def validate(self, variables: Variables) -> Row:
         return self.log_row("val", self._score(variables, self.validation))
@@ -57,13 +69,17 @@ class Evaluator:
         self.load_calibrator()
 
     def calibrate(
-        self, held_out: HeldOut, records: Sequence[Record], by_class: bool
+        self,
+        held_out: HeldOut,
+        records: Sequence[Record],
+        by_class: bool,
+        trust_in_names: float = 0.0,
     ) -> ScoredPhotos | None:
         """Fits the novelty and the probabilities, and stores them. Only the first host calls it."""
         calibration.warn_if_unfounded(len(records))
         if not records:
             return None
-        calibrator = self._uncalibrated.fit_novelty(held_out, records, by_class)
+        calibrator = self._uncalibrated.fit_novelty(held_out, records, by_class, trust_in_names)
         calibrator, scored = calibrator.fit_calibration(held_out, records)
         assert calibrator.calibration and calibrator.novelty
         self._plan.run.write(
@@ -90,7 +106,8 @@ class Evaluator:
         return top1 | {f"{name}/wap": accuracy["wap"]}
 
     def _score(self, variables: Variables, records: Sequence[Record]) -> ScoredPhotos:
-        return self._calibrator.score(self._predictions(variables, records), records)
+        calibrator = dataclasses.replace(self._calibrator, prototypes=self._backend.prototypes)
+        return calibrator.score(self._predictions(variables, records), records)
 
     def _predictions(self, variables: Variables, records: Sequence[Record]) -> Iterator[Prediction]:
         self._backend.variables = variables

@@ -5,6 +5,7 @@ import functools
 import pathlib
 from typing import Any
 
+from chrf_jax import backbones
 from chrf_jax.backbones import hub
 from chrf_jax.runs import migration
 from chrf_jax.runs.run import Run
@@ -16,6 +17,8 @@ PACKAGE = pathlib.Path(__file__).parents[1]
 DECIDING = (
     *("backbones/*.py", "layers/*.py", "methods/**/*.py"),
     *(f"training/{name}.py" for name in ("optimizer", "ridge", "closed_form", "step", "visits")),
+    *(f"training/{name}.py" for name in ("folds", "mixing", "voting", "subjects")),
+    *("inference/closer_look.py", "evaluation/presence.py"),
 )
 
 
@@ -27,10 +30,9 @@ def of_source(settings: Settings) -> str:
 
 def of_weights(settings: Settings) -> str:
     """Of pretrained weights in a file, which can be replaced under its name. Else it is empty."""
-    source = settings.model.pretrained
-    if not source or not files.absolute(source).exists():
-        return ""
-    return files.checksum(hub.weights_file(source).read_bytes())[:16]
+    sources = filter(None, backbones.parts(settings.model.pretrained))
+    local = [source for source in sources if files.absolute(source).exists()]
+    return "+".join(files.checksum(hub.weights_file(each).read_bytes())[:16] for each in local)
 
 
 def edited_files(run: Run, settings: Settings) -> dict[str, str]:

@@ -16,7 +16,8 @@ from chrf_jax.inference import hosts
 from chrf_jax.runs import checkpoints
 from chrf_jax.runs.folder import FolderTaken
 from chrf_jax.runs.run import Run
-from chrf_jax.training import loop, near_duplicates, preflight, run_files
+from chrf_jax.settings.data import DATA_TABLES
+from chrf_jax.training import before_and_after, loop, near_duplicates, preflight, run_files
 from chrf_jax.training.plan import Plan, make_plan
 from chrf_jax.training.request import Request
 from chrf_jax.utils import files, own_code
@@ -90,7 +91,7 @@ def _default_folders(request: Request) -> Iterator[str]:
 
 def _check_hosts_agree(plan: Plan) -> None:
     # These paths may differ among hosts, and the fingerprint covers their content.
-    tables = dict.fromkeys(["data.taxonomy", "data.rename"], plan.provenance["data_fingerprint"])
+    tables = dict.fromkeys(DATA_TABLES, plan.provenance["data_fingerprint"])
     if not hosts.agree_on(repr((plan.step, plan.settings.essentials() | tables))):
         raise UserError(
             "The hosts differ in their settings, data or checkpoints.\n"
@@ -99,7 +100,7 @@ def _check_hosts_agree(plan: Plan) -> None:
 
 
 def _train(plan: Plan, stop: threading.Event) -> Plan | None:
-    if near_duplicates.are_yet_to_be_found(plan):
+    if plan.has_photos and near_duplicates.are_yet_to_be_found(plan):
         regrouped = near_duplicates.split_anew(plan, stop)
         if not regrouped:
             log.info("Stopping at step 0. The same command resumes.")
@@ -109,14 +110,17 @@ def _train(plan: Plan, stop: threading.Event) -> Plan | None:
     if plan.settings.data.keep_groups:
         remarks.on_groups(plan.found, plan.dataset, plan.clusters)
     counts = ", ".join(f"{len(split):,} {name}" for name, split in plan.dataset.splits.items())
-    log.info("Photos: %s. The run's folder is %s", counts, plan.run.folder)
+    log.info(
+        "Photos: %s. The run's folder is %s", counts if plan.has_photos else "none", plan.run.folder
+    )
 
     if hosts.is_first():
         run_files.write_start(plan)
     _wait_for_first_host(plan)
     outcome = loop.train(plan, stop)
+    before = before_and_after.measure(plan, outcome.scored) if outcome else None
     if outcome and hosts.is_first():
-        run_files.write_results(plan, outcome.scored, outcome.new_visit)
+        run_files.write_results(plan, outcome, before)
     _wait_for_first_host(plan)
     return plan if outcome else None
 

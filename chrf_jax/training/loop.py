@@ -21,7 +21,7 @@ from chrf_jax.layers.sharding import replicated
 from chrf_jax.methods.method import Variables, initial, shapes
 from chrf_jax.runs import checkpoints
 from chrf_jax.settings.parts import Phase
-from chrf_jax.training import closed_form, profiling
+from chrf_jax.training import closed_form, mixing, name_vectors, profiling
 from chrf_jax.training.evaluator import Evaluator
 from chrf_jax.training.meter import Meter, Row
 from chrf_jax.training.metrics_log import MetricsLog
@@ -43,6 +43,7 @@ class _Stopped(Exception):
 class Outcome(NamedTuple):
     scored: ScoredPhotos | None  # None if the reported split has no photo that may be measured on
     new_visit: dict[str, Any] | None  # the accuracy to expect there, if it can be told
+    weights: dict[str, float] | None = None  # that the features and the names were given
 
 
 def train(plan: Plan, stop: threading.Event) -> Outcome | None:
@@ -75,10 +76,11 @@ class _Trainer:
         self.evaluator = Evaluator(plan, self._check_for_stop)
         self.step = plan.step
         self.saved_at = time.monotonic()
+        self.name_vectors = name_vectors.for_all_hosts(plan) if plan.method.use_names else None
 
     def train(self) -> Outcome:
         variables = self._first_variables()
-        cache = self.evaluator.trunk_cache(variables, self.stop.is_set)
+        cache = self.evaluator.cached_looks(variables, self.name_vectors, self.stop.is_set)
         hosts.wait()  # for as long as the slowest takes to fill its cache
         self._check_for_stop()
         if self.settings.fit == "ridge" and cache:
@@ -101,10 +103,10 @@ class _Trainer:
 
         Only the first host solves, since each host's BLAS rounds in its own way.
         """
-        fitted, out_of_fold = jax.device_get(variables), None
+        fitted, out_of_fold, chosen = jax.device_get(variables), None, None
         if hosts.is_first():
             with contextlib.suppress(_Stopped):
-                fitted, out_of_fold = self._solve(fitted, cache)
+                (fitted, _, _, chosen), out_of_fold = self._solve(fitted, cache)
         hosts.wait()
         self._check_for_stop()
         self.evaluator.load_calibrator()
@@ -116,11 +118,13 @@ class _Trainer:
             self.writer.save(self.step, variables, {"step": self._step_on_devices()})
 
         if self.plan.reports_out_of_fold:
-            return Outcome(out_of_fold, new_visit=None)
+            return Outcome(out_of_fold, None, chosen)
         new_visit = results.top1(out_of_fold, self.plan.dataset.taxonomy) if out_of_fold else None
-        return Outcome(self.evaluator.test(variables), new_visit)
+        return Outcome(self.evaluator.test(variables), new_visit, chosen)
 
-    def _solve(self, variables: Variables, cache: Loader) -> tuple[Variables, ScoredPhotos | None]:
+    def _solve(
+        self, variables: Variables, cache: Loader
+    ) -> tuple[closed_form.Solved, ScoredPhotos | None]:
         plan = self.plan
         solved = closed_form.solve(
             plan.method,
@@ -130,9 +134,10 @@ class _Trainer:
             penalty=self.settings.ridge_penalty,
             seed=plan.settings.seed,
             after_batch=self._heed_stop,
+            name_vectors=self.name_vectors,
         )
-        out_of_fold = self.evaluator.calibrate(solved.predictions, solved.records, by_class=True)
-        return solved.variables, out_of_fold
+        trust = mixing.trust_in_names(solved.weights)
+        return solved, self.evaluator.calibrate(solved.predictions, solved.records, True, trust)
 
     def _heed_stop(self) -> None:
         """For work that one host does alone."""

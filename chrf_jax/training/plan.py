@@ -51,6 +51,10 @@ class Plan:
         return self.dataset.splits.get("val", [])
 
     @property
+    def has_photos(self) -> bool:
+        return any(self.dataset.splits.values())
+
+    @property
     def is_published(self) -> bool:
         return leaks.is_published(self.settings.data.name, self.found)
 
@@ -114,7 +118,7 @@ def _with_pretrained(settings: Settings) -> tuple[Settings, Variables]:
     if not settings.model.pretrained:
         log.info("There are no pretrained weights, so the whole network learns from scratch.")
         return settings, {}
-    backbone = registry.find_backbone(settings.model.backbone)
+    backbone = registry.find_backbone(settings.model.backbone, settings.model.configs)
     backbone, pretrained = weights.load_pretrained(backbone, settings.model.pretrained)
     model = dataclasses.replace(
         settings.model, pixel_mean=backbone.mean, pixel_deviation=backbone.deviation
@@ -124,10 +128,10 @@ def _with_pretrained(settings: Settings) -> tuple[Settings, Variables]:
 
 def _build_method(settings: Settings, dataset: Dataset) -> Method:
     method = registry.build(settings.model, dataset.taxonomy.ancestors, settings.train.remat)
-    if method.dtype == settings.train.dtype:
-        return method
-    log.warning("It trains in %s, as the run began, not %s.", settings.train.dtype, method.dtype)
-    return method.clone(dtype=settings.train.dtype)
+    dtype = settings.train.dtype
+    if dtype not in (method.dtype, devices.fastest_dtype(method, settings.train.caches_trunk)):
+        log.warning("It trains in %s, as the run began, not %s.", dtype, method.dtype)
+    return method.clone(dtype=dtype)
 
 
 def _remark_on_settings(asked: Request, settings: Settings) -> None:

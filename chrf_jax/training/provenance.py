@@ -39,7 +39,9 @@ def of_data(settings: Settings, dataset: Dataset) -> dict[str, Any]:
     taught = dataset.splits["train"]
     if any(phase.with_validation for phase in settings.phases):
         taught = taught + dataset.splits["val"]
-    labels = np.array([record.labels for record in taught])
+    labels = np.array([record.labels for record in taught], int).reshape(
+        -1, len(dataset.taxonomy.levels)
+    )
     return {
         "data_fingerprint": dataset.fingerprint(),
         "data_note": sources.shortfall(settings.data.name, dataset),

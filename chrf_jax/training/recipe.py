@@ -5,8 +5,9 @@ import math
 from typing import Any
 
 from chrf_jax import backbones
-from chrf_jax.data import leaks, ranges
+from chrf_jax.data import leaks, prompts, ranges
 from chrf_jax.data.dataset import Dataset
+from chrf_jax.inference import devices
 from chrf_jax.methods import registry
 from chrf_jax.methods.chrf import closed_form
 from chrf_jax.settings import run, schema
@@ -45,13 +46,18 @@ def resolve(
     phases = tuple(
         _scheduled(values, name, train_examples, val_examples) for name in run.phase_names(values)
     )
+    values["model.use_names"] = request.uses_names
+    values["data.keep_classes_without_photos"] = request.data.keep_classes_without_photos
     method = registry.build(Settings.of(values).model, ancestors)
-    if values["model.dtype"] != "auto" or not values.get("train.dtype"):
-        values["train.dtype"] = method.dtype
 
     is_frozen = all(phase.freeze_trunk for phase in phases)
     caches_trunk = is_frozen and method.trunk_stages == len(method.backbone.strides)
-    if caches_trunk:  # so a photo has one look
+    if values["model.dtype"] != "auto":
+        values["train.dtype"] = method.dtype
+    elif not values.get("train.dtype"):
+        values["train.dtype"] = devices.fastest_dtype(method, caches_trunk)
+    values["data.closer_look"] = values["data.closer_look"] and caches_trunk
+    if caches_trunk:  # so a photo is not changed at random
         values |= {f"model.{key}": value for key, value in kind.when_cached.items()}
         values |= {"train.caches_trunk": True, "data.flip": False}
         values |= {"data.brightness": 0.0, "data.saturation": 0.0}
@@ -72,6 +78,8 @@ def resolve(
 def for_dataset(request: Request, dataset: Dataset) -> Settings:
     sizes = (len(dataset.splits.get(split, ())) for split in ("train", "val"))
     settings = resolve(request, dataset.taxonomy.ancestors, *sizes)
+    if settings.model.use_names:
+        prompts.check(settings.data.prompt, dataset.taxonomy.levels)
     if not settings.images.shared_range:
         return settings
     shared = ranges.shared_by(record.ends for record in dataset.splits.get("train", ()))
@@ -102,7 +110,7 @@ def validation_share(photos: int) -> float:
 
 def check_closed_form(request: Request) -> None:
     """Refuses a setting that the fit would ignore."""
-    keys = request.overridden if request.repeats_a_run else request.chosen
+    keys = request.overridden if request.repeated_run else request.chosen
     unused = [key for key in keys if key.startswith("train.") and key.endswith(ONLY_FOR_STEPS)]
     unused += keys.intersection(closed_form.ONLY_FOR_STEPS)
     if unused:
@@ -129,15 +137,19 @@ def _backbone(request: Request) -> dict[str, Any]:
         for other, backbone in backbones.BACKBONES.items():
             if weights in backbones.published_weights(other, backbone):
                 name = other
-    backbone = registry.find_backbone(name)
+    configs = request.configs if name == request.values["model.backbone"] else ""
+    backbone = registry.find_backbone(name, configs)
     if weights == "auto":
         weights = next(iter(backbones.published_weights(name, backbone)), "")
-    size = backbone.fitting_size(request.values["data.image_size"])
+    size = request.values["data.image_size"]
+    is_open = "data.image_size" not in request.chosen and request.values["train.fit"] == "ridge"
+    size = backbone.fitting_size(backbone.own_size if is_open and backbone.own_size else size)
     if size < backbone.stride():
         raise UserError(f"data.image_size must be {backbone.stride()} or more for this backbone.")
     chosen = {} if name == request.values["model.backbone"] else {"model.backbone": name}
     return chosen | {
         "model.pretrained": weights.replace("{backbone}", name),
+        "model.configs": configs,
         "data.image_size": size,
     }
 
@@ -145,7 +157,7 @@ def _backbone(request: Request) -> dict[str, Any]:
 def _scheduled(values: Values, name: str, train_examples: int, val_examples: int) -> Phase:
     phase = asked_phase(values, name)
     spare = val_examples > 0 and values["train.report_split"] != "val"
-    examples = train_examples + val_examples * (phase.with_validation and spare)
+    examples = max(train_examples + val_examples * (phase.with_validation and spare), 1)
     epochs, epoch = phase.epochs, examples / phase.batch_size
     if values[f"{name}.epochs"] is None and values["train.epochs"] is None:
         epochs = max(epochs, math.ceil(phase.min_steps * phase.batch_size / examples))

@@ -12,20 +12,27 @@ from typing import Any
 
 from etils import epath
 
-from chrf_jax import config
+from chrf_jax import backbones, config
 from chrf_jax.data import sources
+from chrf_jax.methods import registry
 from chrf_jax.runs.config_file import ConfigFile
 from chrf_jax.runs.layout import CONFIG_FILE
 from chrf_jax.runs.run import Run
 from chrf_jax.settings import schema
-from chrf_jax.settings.data import DataSettings
+from chrf_jax.settings.data import DATA_TABLES, DataSettings
 from chrf_jax.settings.keys import Values, flatten, under
 from chrf_jax.settings.run import INCIDENTAL, phase_names
 from chrf_jax.utils import files, own_code
 from chrf_jax.utils.errors import UserError
 
 # Nobody sets these, and a run keeps those that it began with.
-INHERITED = "data.decoding", "model.pixel_mean", "model.pixel_deviation", "train.dtype"
+INHERITED = (
+    "data.decoding",
+    "model.configs",
+    "model.pixel_mean",
+    "model.pixel_deviation",
+    "train.dtype",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Request:
     chosen: frozenset[str]  # the keys that the user set, in a file or by overriding
     overridden: frozenset[str]  # only the latter
     command: tuple[str, ...] = ()
-    repeats_a_run: bool = False
+    repeated_run: epath.Path | None = None  # its folder, if the request repeats one
 
     @classmethod
     def of(
@@ -50,7 +57,7 @@ class Request:
             stored = ConfigFile.read(stored_file)
             values = _repeated(stored, stored_file, overrides)
             chosen = overridden.union(stored.chosen).intersection(values)
-            return cls(values, chosen, overridden, tuple(command), repeats_a_run=True)
+            return cls(values, chosen, overridden, tuple(command), stored_file.parent)
 
         values = config.values(config.preset(spec) if is_named else source, overrides)
         defaults = values if config.is_shipped(spec) else _defaults(values)
@@ -59,12 +66,27 @@ class Request:
 
     @property
     def data(self) -> DataSettings:
-        return schema.read(DataSettings, under("data", self.values))
+        data = schema.read(DataSettings, under("data", self.values))
+        keeps = data.keep_classes_without_photos and self.uses_names
+        return dataclasses.replace(data, keep_classes_without_photos=keeps)
+
+    @property
+    def uses_names(self) -> bool:
+        values = self.values
+        may = values["model.use_names"] and values["train.fit"] == "ridge"
+        return bool(may and registry.find_backbone(values["model.backbone"], self.configs).text)
+
+    @property
+    def configs(self) -> str:
+        """Those of the backbone's `hf:` parts, which a run keeps as they were when it began."""
+        return self.values.get("model.configs") or backbones.fetch_configs(
+            self.values["model.backbone"]
+        )
 
     def with_absolute_paths(self) -> dict[str, Any]:
         """The values, made to hold in any working directory."""
         paths = {key: value for key, value in self.values.items() if own_code.is_own(value)}
-        for key in "data.taxonomy", "data.rename":
+        for key in DATA_TABLES:
             if self.values[key] and files.absolute(self.values[key]).is_file():
                 paths[key] = self.values[key]
         absolute = {key: str(files.absolute(path)) for key, path in paths.items()}

@@ -11,7 +11,7 @@ from chrf_jax.data.dataset import Dataset
 from chrf_jax.runs.folder import FolderTaken
 from chrf_jax.runs.layout import TAXONOMY_FILE
 from chrf_jax.runs.run import Run
-from chrf_jax.settings.data import DataSettings
+from chrf_jax.settings.data import DATA_TABLES, DataSettings
 from chrf_jax.settings.parts import Phase
 from chrf_jax.settings.run import Settings, differences
 from chrf_jax.training import fingerprints, recipe
@@ -20,8 +20,8 @@ from chrf_jax.utils.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
-# A run may be made longer. The data's fingerprint covers what the two tables hold.
-MAY_DIFFER = ".epochs", ".steps", "data.taxonomy", "data.rename"
+# A run may be made longer. The data's fingerprint covers what the tables hold.
+MAY_DIFFER = ".epochs", ".steps", *DATA_TABLES
 
 
 class CannotResume(FolderTaken):

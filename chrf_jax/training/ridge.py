@@ -7,6 +7,7 @@ X gets a constant column. Features that were centred on these very photos sum to
 photo's label could be read off the class counts of the others.
 """
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
+
+from chrf_jax.utils import files
 
 BLOCK = 1024  # rows or columns of the features that are in memory at once
 CONSTANT = 0.25  # beside features of unit length
@@ -31,9 +34,18 @@ class Ridge:
     """Factorises XXᵀ or XᵀX, whichever is smaller. So beyond D photos, only the time grows."""
 
     def __init__(
-        self, features: np.ndarray, labels: np.ndarray, classes: int, penalty: float
+        self,
+        features: np.ndarray,
+        labels: np.ndarray,
+        classes: int,
+        penalty: float,
+        priors: np.ndarray | None = None,
     ) -> None:
-        """features: [photos, D], which may lie on disk. labels: [photos]; −1 leaves a photo out."""
+        """features: [photos, D], which may lie on disk. labels: [photos]; −1 leaves a photo out.
+
+        priors: [photos, classes], scores that are known beforehand. It learns what to add to them.
+        """
+        self._priors = priors
         self._features, self._rows = features, np.flatnonzero(labels >= 0)
         self._labels, self._classes = labels[self._rows], classes
         count, width = len(self._rows), features.shape[1] + 1
@@ -62,7 +74,7 @@ class Ridge:
             errors = self._dual_errors(batch) if self._dual else self._primal_errors(batch)
             own = [error[: len(fold.own)] for fold, error in zip(batch, errors, strict=True)]
             rows = np.concatenate([fold.own for fold in batch])
-            yield self._rows[rows], self._targets(rows) - np.concatenate(own)
+            yield self._rows[rows], self._one_hot(rows) - np.concatenate(own)
 
     def _folds(self, groups: np.ndarray, neighbours: Mapping[int, np.ndarray]) -> list[Fold]:
         """Class by class, so that the folds of a batch share their neighbours."""
@@ -87,6 +99,11 @@ class Ridge:
         )
 
     def _targets(self, rows: np.ndarray | slice) -> np.ndarray:
+        if self._priors is None:
+            return self._one_hot(rows)
+        return self._one_hot(rows) - self._priors[self._rows[rows]].astype(self._dtype)
+
+    def _one_hot(self, rows: np.ndarray | slice) -> np.ndarray:
         return (self._labels[rows, None] == np.arange(self._classes)).astype(self._dtype)
 
     def _solve(self, right: np.ndarray) -> np.ndarray:
@@ -108,6 +125,8 @@ class Ridge:
         for rows, block in self._blocks():
             for label, row in zip(self._labels[rows], block, strict=True):
                 sums[label] += row
+            if self._priors is not None:
+                sums -= self._priors[self._rows[rows]].astype(self._dtype).T @ block
         return self._solve(sums.T).astype(np.float32, copy=False)
 
     def _dual_errors(self, folds: list[Fold]) -> Iterator[np.ndarray]:
@@ -140,3 +159,15 @@ def _in_batches(folds: list[Fold]) -> Iterator[list[Fold]]:
         if len(rows) >= BLOCK or fold is folds[-1]:
             yield batch
             batch, rows = [], set()
+
+
+def on_disk(rows: int, columns: int) -> np.ndarray:
+    """Zeros in float16, in a file of the cache that goes when they do."""
+    folder = files.cache_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        row = bytes(2 * columns)
+        # Written now, so that a full disk is an error here and not a crash later.
+        file.writelines(row for _ in range(rows))
+        file.flush()
+        return np.memmap(file, np.float16, "r+", shape=(rows, columns))

@@ -5,9 +5,9 @@ from typing import Any
 
 from chrf_jax.data import leaks
 from chrf_jax.evaluation import results, selective
-from chrf_jax.evaluation.scored import ScoredPhotos
 from chrf_jax.runs import checkpoints, layout
 from chrf_jax.runs.config_file import ConfigFile
+from chrf_jax.training.loop import Outcome
 from chrf_jax.training.plan import Plan
 from chrf_jax.utils import own_code
 
@@ -30,7 +30,8 @@ def write_start(plan: Plan) -> None:
         fitted = filter(run.wrote, [layout.CALIBRATION_FILE, layout.NOVELTY_FILE])
         contents = {name: run.read(name) for name in fitted}
     contents |= _descriptions(plan)
-    contents[layout.SIGNATURES_FILE] = _signatures(plan)
+    if plan.has_photos:
+        contents[layout.SIGNATURES_FILE] = _signatures(plan)
 
     for name in set(layout.WRITTEN_BY_TRAINING) - {*contents, "checkpoints", layout.METRICS_FILE}:
         (run.folder / name).unlink(missing_ok=True)
@@ -42,11 +43,10 @@ def write_new_data_place(plan: Plan) -> None:
     plan.run.write({}, _config(plan, plan.run.provenance, plan.run.checksums))
 
 
-def write_results(
-    plan: Plan, scored: ScoredPhotos | None, new_visit: dict[str, Any] | None
-) -> None:
+def write_results(plan: Plan, outcome: Outcome, before: dict[str, Any] | None) -> None:
+    scored = outcome.scored
     split: str = plan.settings.train.report_split
-    photos = plan.dataset.splits[split]
+    photos = plan.dataset.splits.get(split, [])
     if plan.reports_out_of_fold:
         split = results.OUT_OF_FOLD
         ids = set(scored.ids if scored else ())
@@ -64,7 +64,11 @@ def write_results(
     )
     # The user's own test photos say what to expect, and figures out of fold say the same.
     if plan.found.is_unsplit and not plan.reports_out_of_fold:
-        measures["new_visit"] = new_visit
+        measures["new_visit"] = outcome.new_visit
+    measures["before"] = before
+    if plan.method.use_names:
+        without_photos = plan.provenance["training_photos"][-1].count(0)
+        measures["names"] = {"classes_without_photos": without_photos, "weights": outcome.weights}
     plan.run.write(results.as_files(measures, scored, taxonomy, plan.run.training_photos))
 
 

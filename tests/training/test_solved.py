@@ -12,7 +12,7 @@ from PIL import Image
 from support import predictions, read_metrics, read_results, resolved
 
 import chrf_jax
-from chrf_jax.training import closed_form
+from chrf_jax.training import voting
 
 
 @pytest.fixture
@@ -77,7 +77,9 @@ def test_level_weights_are_those_that_drew_the_labels():
     scores = [rng.normal(0, 0.2, (4000, count)) for count in (3, 5)]
     paths = 3 * scores[0][:, ancestors[0]] + 12 * scores[1]
     labels = (paths + rng.gumbel(size=paths.shape)).argmax(1)
-    assert_allclose(closed_form.level_weights(scores, labels, ancestors), [3, 12], rtol=0.15)
+    assert_allclose(
+        voting.weigh(voting.of_levels(scores, ancestors), labels)[0], [3, 12], rtol=0.15
+    )
 
 
 @pytest.mark.slow

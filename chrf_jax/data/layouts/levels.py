@@ -105,9 +105,9 @@ def kinds(table: Table, free: Sequence[str]) -> dict[str, str]:
 
 def chosen(table: Table, kinds: dict[str, str], options: Options) -> Names:
     """Picks the columns that are headed by ranks, or else the columns of names, if they nest."""
-    ranks = _ranks(table, kinds)
-    if ranks:
-        return ranks
+    by_rank = ranks(table, kinds)
+    if by_rank:
+        return by_rank
     found = [name for name in kinds if kinds[name] == NAMES]
     headed = [
         name for name in kinds if names_classes(_title(table, name)) and kinds[name] != "JSON"
@@ -120,12 +120,12 @@ def chosen(table: Table, kinds: dict[str, str], options: Options) -> Names:
         if (coded and not numbers_another) or (kinds[name] == UNIQUE and name != "name"):
             found.append(name)
     found = found or headed[:1]
-    levels = _nested(table, found)
+    levels = nested(table, found)
     if levels:
         return levels
     likely = [name for name in found if name in headed]
     others = [name for name in found if name not in headed]
-    if len(likely) == 1 and not any(_nested(table, [*likely, other]) for other in others):
+    if len(likely) == 1 and not any(nested(table, [*likely, other]) for other in others):
         return tuple(likely)
 
     doubtful = found or [name for name in kinds if kinds[name] in CODED]
@@ -136,7 +136,7 @@ def chosen(table: Table, kinds: dict[str, str], options: Options) -> Names:
     )
     chain: Names = (first,)
     for name in others:
-        chain = _nested(table, [*chain, name]) or chain
+        chain = nested(table, [*chain, name]) or chain
     raise NeedsSetting(
         f"It is not clear which columns of {table} are the levels: {some(doubtful, 40)}.\n"
         f"Choose them, coarse to fine, as in {options.flag('level_columns', ','.join(chain))}"
@@ -152,7 +152,7 @@ def _no_names(table: Table, kinds: dict[str, str], options: Options) -> NoNames:
     return NoNames(f"{cause}.\n{cure}")
 
 
-def _ranks(table: Table, kinds: dict[str, str]) -> Names:
+def ranks(table: Table, kinds: dict[str, str]) -> Names:
     """Finds the columns of ranks. One alone is none if it is an everyday word, such as `order`."""
     by_rank: dict[str, str] = {}
     for name in sorted(kinds, key=lambda name: "species" not in name):
@@ -197,7 +197,7 @@ def _nests(table: Table, coarse: str, fine: str, share: float = SHARE_EXPLAINED)
     return slips <= (1 - share) * variety or taxa.are_binomials(pairs)
 
 
-def _nested(table: Table, found: Sequence[str]) -> Names:
+def nested(table: Table, found: Sequence[str]) -> Names:
     """Orders the columns from coarse to fine, or gives none if they form no tree."""
     gaps = {name: sum(not _key(cell) for cell in cells(table, name)) for name in found}
     if len(found) > 1 and 4 * max(gaps.values()) > 3 * len(table.rows):  # a few cells nest by luck

@@ -30,7 +30,7 @@ def has_only_classifiers_to_learn(method: Method) -> bool:
     return method.pooling is clusters.ClusteredRegions and method.fusion in (OrthogonalFusion, None)
 
 
-def with_regions(
+def with_statistics(
     method: Method, variables: Variables, sample: Any, rng: np.random.Generator
 ) -> Variables:
     """Sets the clusters and the tokens' statistics from the trunk's output for some photos."""
@@ -42,7 +42,32 @@ def with_regions(
         if token is not None:
             tokens = np.asarray(token, np.float32)
             statistics[f"token_norm_{level}"] = {"mean": tokens.mean(0), "var": tokens.var(0)}
-    return variables | {"batch_stats": statistics}
+    variables = variables | {"batch_stats": statistics}
+    if not method.use_names:
+        return variables
+    joints = unit_joints(method, sample)
+    return with_names(variables, mean=joints.mean(0), gain=1 / np.sqrt(joints.var(0) + 1e-5))
+
+
+def unit_joints(method: Method, outputs: Any) -> np.ndarray:
+    joints = np.asarray(method.backbone.joint_embedding(outputs), np.float32)
+    return joints / np.linalg.norm(joints, axis=1, keepdims=True)
+
+
+def with_names(variables: Variables, **fitted: Any) -> Variables:
+    """Sets some of the parameters of `NameVotes`."""
+    arrays = {name: np.asarray(value, np.float32) for name, value in fitted.items()}
+    params = variables["params"]
+    return variables | {"params": params | {"names": params["names"] | arrays}}
+
+
+def feature_blocks(method: Method, output: Any, width: int) -> list[slice]:
+    """Says where a classifier's input has the regions, the token and the joint embedding."""
+    token = method.backbone.features(output[None]).token
+    assert token is not None
+    joint_start = width - method.backbone.joint_embedding(output[None]).shape[1]
+    token_start = joint_start - token.shape[1]
+    return [slice(0, token_start), slice(token_start, joint_start), slice(joint_start, width)]
 
 
 def classifier_inputs(method: Method, variables: Variables, images: Array) -> list[Array]:

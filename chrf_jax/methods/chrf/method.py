@@ -10,7 +10,7 @@ from jax import Array
 
 from chrf_jax.layers.basic import Classifier, known_mean, unit_length, widen
 from chrf_jax.layers.batch_norm import BatchNorm
-from chrf_jax.methods.chrf import views
+from chrf_jax.methods.chrf import names, views
 from chrf_jax.methods.chrf.center_bank import CenterBank, region_regularizer
 from chrf_jax.methods.chrf.cof import OrthogonalFusion
 from chrf_jax.methods.chrf.pooling import MeanPooling, Pooling
@@ -100,6 +100,8 @@ class Chrf(Method):
 
     @property
     def main_output(self) -> str:
+        if self.use_names:
+            return names.OUTPUT
         return "two_views" if self.test_views else "one_view"
 
     def setup(self) -> None:
@@ -116,10 +118,15 @@ class Chrf(Method):
             Classifier(classes, self.dtype, self.classifier_bias) for classes in counts
         ]
         self.bank = [CenterBank(classes, self.bank_rate, axis) for classes in counts]
+        if self.use_names and self.backbone.text:
+            self.names = names.NameVotes(self.ancestors, self.backbone.text.joint_width)
 
     def __call__(self, images: Array, train: bool = False) -> list[Level]:
         """Gives the levels from coarse to fine."""
-        shared = self.run_trunk(images, train)
+        return self._levels(self.run_trunk(images, train), train)
+
+    @nn.nowrap
+    def _levels(self, shared: Array, train: bool) -> list[Level]:
         levels: list[Level] = []
         for index, (branch, classify) in enumerate(zip(self.branch, self.classifier, strict=True)):
             features, token = self.backbone.features(branch(shared, train))
@@ -128,6 +135,10 @@ class Chrf(Method):
             if levels and self.cof:
                 fused = self.cof[index - 1](regions, levels[-1].regions)
             embedding = self._embed(index, fused.reshape(len(fused), -1), token, train)
+            if self.use_names:
+                joint = self.names.standardized(self.backbone.joint_embedding(shared))
+                length = jnp.sqrt(jnp.square(embedding).sum(1, keepdims=True))
+                embedding = jnp.hstack([embedding, length * joint])
             levels.append(Level(features, masks, regions, fused, embedding, classify(embedding)))
         return levels
 
@@ -177,7 +188,14 @@ class Chrf(Method):
         return cross_entropy(logits, labels, self.label_smoothing)
 
     def predict(self, images: Array) -> Prediction:
-        plain = self(images)
+        shared = self.run_trunk(images)
+        plain = self._levels(shared, False)
+        embedding = unit_length(plain[-1].embedding)
+        if self.use_names:
+            joint = self.backbone.joint_embedding(shared)
+            return self.names([level.logits for level in plain], joint)._replace(
+                embedding=embedding
+            )
         log_probs = {"one_view": [nn.log_softmax(level.logits) for level in plain]}
         if self.test_views:
             second = self(views.second_view(images, plain[-1].masks))
@@ -186,7 +204,7 @@ class Chrf(Method):
                 for whole, cropped in zip(plain, second, strict=True)
             ]
         paths = self.paths(log_probs[self.main_output])
-        return Prediction(log_probs, paths, unit_length(plain[-1].embedding), {})
+        return Prediction(log_probs, paths, embedding, {})
 
     def maps(self, images: Array) -> Maps:
         levels = self(images)

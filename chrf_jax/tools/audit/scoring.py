@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 from scipy.special import softmax
 
-from chrf_jax.training.closed_form import WEIGHING_PHOTOS, level_weights, on_disk
-from chrf_jax.training.ridge import BLOCK, Ridge
+from chrf_jax.training import voting
+from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
 
 MAX_SIDE = 8192  # of the matrix that the ridge factorises
 ODDS = 50  # a label is likely wrong if the suggestion is this many times as probable
@@ -92,8 +92,9 @@ def _from_logits(
     """Turns logits into probabilities by temperature scaling, at each photo's own level."""
     finest = labels[:, -1]
     usable = np.flatnonzero(checked & (finest >= 0))
-    sample = np.random.default_rng(0).permutation(usable)[:WEIGHING_PHOTOS]
-    (inverse_temperature,) = level_weights([logits[sample]], finest[sample], ancestors[-1:])
+    sample = np.random.default_rng(0).permutation(usable)[: voting.WEIGHING_PHOTOS]
+    voters = voting.of_levels([logits[sample]], ancestors[-1:])
+    (inverse_temperature,), _ = voting.weigh(voters, finest[sample])
 
     levels = (labels >= 0).sum(1) - 1
     scores = []

@@ -13,10 +13,10 @@ from chrf_jax.data import images
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.images import Preparation
 from chrf_jax.inference import devices
+from chrf_jax.inference.closer_look import Look
 from chrf_jax.inference.jax_backend import JaxBackend
 from chrf_jax.methods.method import Maps, Method, Variables
 from chrf_jax.tools.explain.geometry import Box, Grid, Size, View
-from chrf_jax.inference.closer_look import Look
 from chrf_jax.utils import boxes, threads
 from chrf_jax.utils.boxes import WHOLE
 
@@ -74,7 +74,9 @@ def _prepare(preparation: Preparation, located: tuple[Record, Look]) -> _Prepare
     width, height = view.width * photo.width, view.height * photo.height
     left, top, right, bottom = preparation.box(round(width), round(height))
     crop = boxes.Box(left / width, top / height, (right - left) / width, (bottom - top) / height)
-    square = preparation.of_file(record.image, subject=look.shown) if look.shown else preparation(photo)
+    square = (
+        preparation.of_file(record.image, subject=look.shown) if look.shown else preparation(photo)
+    )
     # Decoding shrinks a large photo, but boxes and gaze count the file's own pixels.
     short, long = sorted(images.stored_size(content))
     size = (long, short) if photo.width > photo.height else (short, long)

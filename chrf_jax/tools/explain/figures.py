@@ -80,7 +80,7 @@ def levels_row(
 ) -> Row:
     """Shows the photo, and then each level's map and guess, as CHRF's Figure 5 does."""
     small = shrunk(photo, SIDE)
-    tiles = [Tile(small, run_name)]
+    tiles = [Tile(_outlined(small, attention.subject) if attention.subject else small, run_name)]
     for depth, level in enumerate(taxonomy.levels):
         names = taxonomy.distinct_names[depth]
         guess = guesses[depth]

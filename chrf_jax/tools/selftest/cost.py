@@ -117,7 +117,7 @@ class Cost:
         rng = np.random.default_rng(0)
         sample = self._inputs(min(photos, closed_form.SAMPLE_PHOTOS))
         batch = self._inputs(closed_form.BATCH)
-        clusters = timing.seconds(lambda: chrf.with_regions(method, variables, sample, rng))
+        clusters = timing.seconds(lambda: chrf.with_statistics(method, variables, sample, rng))
         embed = jax.jit(functools.partial(chrf.classifier_inputs, method))
         variables = jax.device_put(variables, jax.local_devices()[0])
         widths = [level.shape[1] for level in embed(variables, batch)]  # type: ignore[union-attr]

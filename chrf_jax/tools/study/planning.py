@@ -12,6 +12,7 @@ from typing import Any
 
 from etils import epath
 
+from chrf_jax import backbones
 from chrf_jax.backbones import hub
 from chrf_jax.data import sources, splits
 from chrf_jax.data.benchmarks import BENCHMARKS
@@ -206,9 +207,9 @@ class Planner:
             else:
                 settings = _settings_without_data(asked)
         if settings and self.reads_data and not begun:
-            weights = settings.model.pretrained
-            if weights and (self.downloads or weights.endswith(".safetensors")):
-                hub.weights_file(weights)
+            for weights in backbones.parts(settings.model.pretrained):
+                if weights and (self.downloads or weights.endswith(".safetensors")):
+                    hub.weights_file(weights)
 
     def _can_read(self, data: DataSettings) -> bool:
         source = BENCHMARKS[data.name].source if data.name in BENCHMARKS else ""

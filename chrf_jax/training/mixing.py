@@ -1,0 +1,126 @@
+"""Lets answers out of fold weigh the regions, the two trunks' tokens and the names.
+
+The features are three blocks, so the fit's kernel is a sum of three. A sample of whole classes
+tries a few ways to share the weight among them, and then a few strengths of the names' prior.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from chrf_jax.methods.chrf import names
+from chrf_jax.training import voting
+from chrf_jax.training.folds import Folds
+from chrf_jax.training.ridge import Ridge
+from chrf_jax.training.voting import Voter
+
+SAMPLE_PHOTOS = 1500
+MOST_OF_A_CLASS = 150
+# Of the regions, the class token and the joint embedding. The first is used without evidence.
+SHARES = (
+    (0.43, 0.07, 0.5),
+    (0.86, 0.14, 0.0),
+    (0.65, 0.1, 0.25),
+    (0.21, 0.04, 0.75),
+    (0.04, 0.01, 0.95),
+    (0.25, 0.25, 0.5),
+)
+PRIORS = 0.0, 0.1, 0.2, 0.3, 0.45
+USUAL_PRIOR = 0.3
+
+
+class Mix(NamedTuple):
+    shares: tuple[float, ...]
+    prior: float  # the names' probabilities count so much, beside a label's 1
+
+
+class ZeroShot:
+    """What the names alone say of the training photos."""
+
+    def __init__(self, joints: np.ndarray, vectors: np.ndarray, labels: np.ndarray) -> None:
+        """joints: [photos, D] and vectors: [classes, D], with unit length. labels: [photos]."""
+        self._joints = joints
+        self._vectors = vectors
+        self.has_photos = np.isin(np.arange(len(vectors)), labels)
+        # Names learn nothing from photos, so every photo can test them.
+        labelled = np.flatnonzero(labels >= 0)
+        rows = labelled[:: len(labelled) // voting.WEIGHING_PHOTOS + 1]
+        classes = np.flatnonzero(self.has_photos)
+        voter = Voter(self.logits(rows), classes, 1.0, voting.NAME_WEIGHTS)
+        self.sharpness = 1.0
+        if len(classes) > 1:
+            (self.sharpness,), _ = voting.weigh([voter], np.searchsorted(classes, labels[rows]))
+
+    def cosines(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self._joints[rows] @ self._vectors.T
+
+    def logits(self, rows: np.ndarray | slice) -> np.ndarray:
+        return names.SCALE * self.cosines(rows)
+
+    def voter(self, rows: np.ndarray, classes: np.ndarray) -> Voter:
+        return Voter(self.logits(rows), classes, self.sharpness / 2, voting.NAME_WEIGHTS)
+
+
+def choose(
+    features: np.ndarray,
+    blocks: Sequence[slice],
+    folds: Folds,
+    zero_shot: ZeroShot,
+    penalty: float,
+    rng: np.random.Generator,
+) -> Mix:
+    """Gives the mix with the least cross-entropy out of fold. features: the finest level's."""
+    usual = Mix(SHARES[0], USUAL_PRIOR * min(zero_shot.sharpness, 1))
+    rows = _whole_classes(folds.labels, rng)
+    folds = folds.among(rows)
+    telling = folds.telling_rows()
+    if not len(telling):
+        return usual
+    classes, labels = np.unique(folds.labels, return_inverse=True)
+    probabilities = softmax(zero_shot.logits(rows), 1)[:, classes]
+    kernels = [_kernel(features[rows, block]) for block in blocks]
+    of_names = zero_shot.voter(rows[telling], classes)
+
+    def loss(mix: Mix) -> float:
+        kernel = np.tensordot(mix.shares, kernels, 1) + 1e-4 * np.eye(len(rows))
+        narrow = np.linalg.cholesky(kernel)  # features that have this kernel
+        ridge = Ridge(narrow, labels, len(classes), penalty, mix.prior * probabilities)
+        scores = np.empty(probabilities.shape)
+        for answered, left_out in ridge.left_out(folds.numbers, folds.neighbours):
+            scores[answered] = left_out
+        voters = voting.of_levels([scores[telling]], np.arange(len(classes))[None])
+        return voting.weigh([*voters, of_names], labels[telling])[1]
+
+    best = min((usual._replace(shares=shares) for shares in SHARES), key=loss)
+    return min((best._replace(prior=prior) for prior in PRIORS), key=loss)
+
+
+def column_scales(features: np.ndarray, blocks: Sequence[slice], mix: Mix) -> np.ndarray:
+    """Gives [D], under which each block has its share of a row's squared length."""
+    scales = np.zeros(features.shape[1], np.float32)
+    for block, share in zip(blocks, mix.shares, strict=True):
+        length = np.linalg.norm(features[:8, block].astype(np.float32), axis=1).max()
+        scales[block] = share**0.5 / max(length, 1e-6)
+    return scales
+
+
+def trust_in_names(weights: Mapping[str, float] | None) -> float:
+    """Gives how far the fit relies on them, from 0 to 1."""
+    return min(weights["names_prior"] / USUAL_PRIOR + weights["names_vote"], 1) if weights else 0
+
+
+def _kernel(block: np.ndarray) -> np.ndarray:
+    rows = block.astype(np.float32)
+    kernel = (rows @ rows.T).astype(float)
+    return kernel / max(kernel.diagonal().max(), 1e-12)
+
+
+def _whole_classes(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A few photos of every class would favour the names, which matter less with many."""
+    rows: list[int] = []
+    for label in rng.permutation(np.unique(labels[labels >= 0])):
+        if len(rows) < SAMPLE_PHOTOS:
+            rows.extend(rng.permutation(np.flatnonzero(labels == label))[:MOST_OF_A_CLASS])
+    return np.sort(np.array(rows, int))
