@@ -1,8 +1,8 @@
 """Finds a small subject by the trunk's attention, and looks at it again from closer.
 
 The first look takes in the whole photo. While the attention rests on a small blob, the next look is
-a crop around that. If no look shows much of a subject, the other blobs are tried, and at last the
-photo's quarters. The look with the greatest presence gives the answer.
+a crop around that. If no look shows a subject, the photo's quarters are searched in the same way. The
+look with the greatest presence gives the answer. For several subjects, other blobs get a look too.
 """
 
 import functools
@@ -17,10 +17,10 @@ from chrf_jax.utils.boxes import WHOLE, Box
 SMOOTHING = 0.7  # in patches
 BLOB_EDGE = 0.2  # of the way from the median attention up to its peak
 LEAST_MASS = 0.1  # of the greatest blob's, for another to count
-SMALL = 0.4  # a crop is worth a look if it has at most this share of the view
-CLOSER_LOOKS = 2  # at one subject
-SPARE_BLOBS = 2  # are tried, beyond the number of subjects that is asked for
-CLEAR = 1.5  # a presence that ends the search
+SMALL = 0.25  # a crop is worth a look if it keeps at most this share of the view
+MIDDLING = 0.6  # or this share, while the subject is not clear
+CLEAR = 1.8  # as a presence
+CLOSER_LOOKS = 2
 OVERLAP = 0.3  # of the smaller box, above which two show the same subject
 QUARTERS = [Box(left, top, 0.5, 0.5) for top in (0.0, 0.5) for left in (0.0, 0.5)]
 
@@ -79,25 +79,32 @@ class Search:
 
     def steps(self) -> Steps:
         """Returns a look for each subject. If there is none, it returns that at the whole photo."""
-        looks = yield from self._follow(None)
+        looks = yield from self._follow(None, CLOSER_LOOKS)
         whole = looks[0]
         if not self._prototypes:
             return looks[-1:]
-        for blob in whole.blobs[1 : self._most + SPARE_BLOBS]:
-            if len(self._subjects(looks, CLEAR)) < self._most and self._is_small(blob, None):
-                looks += yield from self._follow(blob)
+        for blob in whole.blobs[1 : 2 * self._most - 1]:
+            if self._share(blob, None) <= MIDDLING:
+                looks += yield from self._follow(blob, 1)
         for quarter in QUARTERS:
-            if not self._subjects(looks, PRESENT):
-                looks += yield from self._follow(quarter)
-        return self._subjects(looks, PRESENT) or [whole._replace(box=WHOLE)]
+            if not self._subjects(looks):
+                looks += yield from self._follow(quarter, 1)
+        return self._subjects(looks) or [whole._replace(box=WHOLE)]
 
-    def _follow(self, shown: Box | None) -> Steps:
-        """Looks there, and then closer for as long as the subject is small."""
+    def _follow(self, shown: Box | None, closer_looks: int) -> Steps:
+        """Looks there, and then closer for as long as that is likely to show more."""
         looks = [self._look(shown, (yield shown))]
-        while len(looks) <= CLOSER_LOOKS and self._is_small(looks[-1].box, looks[-1].shown):
+        while len(looks) <= closer_looks and self._is_worth_a_closer_look(looks[-1]):
             closer = looks[-1].box
             looks.append(self._look(closer, (yield closer)))
         return looks
+
+    def _is_worth_a_closer_look(self, look: Look) -> bool:
+        is_unclear = bool(self._prototypes) and look.presence < CLEAR
+        limit = MIDDLING if is_unclear or (self._most > 1 and look.blobs[1:]) else SMALL
+        # The first test spares reading the photo's size.
+        is_small = look.box.area <= limit * self._view(look.shown).area
+        return is_small and self._share(look.box, look.shown) <= limit
 
     def _look(self, shown: Box | None, seen: Seen) -> Look:
         view = self._view(shown)
@@ -108,13 +115,13 @@ class Search:
     def _view(self, shown: Box | None) -> Box:
         return shown.framed(*self._size()) if shown else WHOLE
 
-    def _is_small(self, subject: Box, shown: Box | None) -> bool:
-        limit = SMALL * self._view(shown).area
-        return subject.area <= limit and self._view(subject).area <= limit
+    def _share(self, subject: Box, shown: Box | None) -> float:
+        """Gives how much of the view a crop around the subject would keep."""
+        return self._view(subject).area / self._view(shown).area
 
-    def _subjects(self, looks: list[Look], least: float) -> list[Look]:
+    def _subjects(self, looks: list[Look]) -> list[Look]:
         """Picks the clearest look at each subject, by non-maximum suppression."""
-        clear = [look for look in looks if look.presence >= least]
+        clear = [look for look in looks if look.presence >= PRESENT]
         clear.sort(key=lambda look: -look.presence)
         # A look at the whole of several subjects may name one and box another.
         closer = _separate([look for look in clear if look.shown])
