@@ -89,7 +89,7 @@ def _names_in(cells: list[str]) -> Iterator[str]:
 
 def with_new_classes(tree: Taxonomy, dataset: Dataset) -> Taxonomy:
     """Adds the photos' classes that the list lacks, if they have its levels and are no typos."""
-    if dataset.taxonomy.levels != tree.levels:
+    if len(dataset.taxonomy.levels) != len(tree.levels):
         return tree
     listed = [plain(name) for name in tree.names[-1]]
     lacking = dataset.paths() - matching.match(dataset, tree, refiles=True).keys()

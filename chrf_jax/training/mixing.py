@@ -4,6 +4,7 @@ The features are three blocks, so the fit's kernel is a sum of three. A sample o
 tries a few ways to share the weight among them, and then a few strengths of the names' prior.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ def choose(
     rng: np.random.Generator,
 ) -> Mix:
     """Gives the mix with the least cross-entropy out of fold. features: the finest level's."""
-    usual = Mix(SHARES[0], USUAL_PRIOR * min(zero_shot.sharpness, 1))
+    usual = Mix(SHARES[0], min(USUAL_PRIOR, zero_shot.sharpness))
     rows = _whole_classes(folds.labels, rng)
     folds = folds.among(rows)
     telling = folds.telling_rows()
@@ -83,6 +84,7 @@ def choose(
     kernels = [_kernel(features[rows, block]) for block in blocks]
     of_names = zero_shot.voter(rows[telling], classes)
 
+    @functools.cache
     def loss(mix: Mix) -> float:
         kernel = np.tensordot(mix.shares, kernels, 1) + 1e-4 * np.eye(len(rows))
         narrow = np.linalg.cholesky(kernel)  # features that have this kernel
@@ -94,7 +96,9 @@ def choose(
         return voting.weigh([*voters, of_names], labels[telling])[1]
 
     best = min((usual._replace(shares=shares) for shares in SHARES), key=loss)
-    return min((best._replace(prior=prior) for prior in PRIORS), key=loss)
+    # Names that tell little by themselves could only win a larger prior by luck.
+    priors = [prior for prior in PRIORS if prior <= zero_shot.sharpness]
+    return min((best._replace(prior=prior) for prior in priors), key=loss)
 
 
 def column_scales(features: np.ndarray, blocks: Sequence[slice], mix: Mix) -> np.ndarray:

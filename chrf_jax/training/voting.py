@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 WEIGHING_PHOTOS = 2000
 BATCH = 32
 LEVEL_WEIGHTS = 0.5, 100  # the least keeps each level able to answer by itself
-NAME_WEIGHTS = 0.0, 2.0
+NAME_WEIGHTS = 0.0, 10.0
 
 
 class Voter(NamedTuple):
