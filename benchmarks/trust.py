@@ -84,6 +84,7 @@ class Trials:
             )
         }
         yield model.results["sure_answers"]
+        yield {"names": model.results["names"]}
         answers = score(model, self.tested(model))
 
         def under(rule: Rule) -> dict[str, Any]:
@@ -93,6 +94,14 @@ class Trials:
                 key: sure[key] for key in ("min_confidence", "share", "right", "interval")
             } | finest
 
+        for level, ranking, labels in zip(
+            model.levels, answers.main, answers.labels.T, strict=True
+        ):
+            claimed, real = (
+                ranking.probabilities[:, 0].mean(),
+                np.mean(ranking.classes[:, 0] == labels),
+            )
+            yield {"level": level, "claimed": 100 * float(claimed), "real": 100 * real}
         fixed = [under(Rule(t, t)) for t in np.arange(1000) / 1000]
         for share in 0.9, 0.95, 0.99:
             ours = under(rule_for(model.run.calibration, accuracy=share))
@@ -138,6 +147,53 @@ class Trials:
             | {"names": None}
         )
 
+    def names(self) -> Figures:
+        """A model from a checklist: with no photos, with four a class, and with three classes in four."""
+        tree, train, test = self.data.taxonomy, self.data.splits["train"], self.data.splits["test"]
+        checklist = self.scratch / "checklist.csv"
+        checklist.write_text(tree.as_csv())
+        by_class = defaultdict(list)
+        for record in train:
+            by_class[record.labels].append(record)
+        trials = {
+            "names alone": [],
+            "4 photos a class": [record for each in by_class.values() for record in each[:4]],
+            "every fourth class withheld": [r for r in train if r.labels[-1] % 4 != 3],
+        }
+        for name, photos in trials.items():
+            root = self.with_splits(photos, test) if photos else ""
+            model = self.train(root, taxonomy=str(checklist))
+            tested = self.tested(model)
+            scored = score(model, tested)
+            guesses = np.array(model.run.taxonomy.names[-1])[scored.main[-1].classes[:, 0]]
+            truths = np.array(model.run.taxonomy.names[-1])[scored.labels[:, -1]]
+            is_fourth = np.isin(truths, tree.names[-1][3::4])
+            yield {
+                "trial": name,
+                "photos": len(tested),
+                "top1": 100 * np.mean(guesses == truths),
+                "of_every_fourth_class": 100 * np.mean((guesses == truths)[is_fourth]),
+                "of_the_others": 100 * np.mean((guesses == truths)[~is_fourth]),
+                "weights": model.results["names"]["weights"],
+            }
+
+    def meaningless(self) -> Figures:
+        """Every class has a name such as `class_07`."""
+        levels = self.data.taxonomy.levels
+        rows = [
+            [
+                str(record.image),
+                split,
+                *(f"class_{n}{label:02}" for n, label in enumerate(record.labels)),
+            ]
+            for split, records in self.data.splits.items()
+            for record in records
+        ]
+        table = self.scratch / "meaningless.csv"
+        table.write_text(tables.as_csv([["path", "split", *levels], *rows]))
+        results = self.train(str(table), level_columns=",".join(levels)).results
+        yield {"top1": results["top1"], "weights": results["names"]["weights"]}
+
     def coarse(self) -> Figures:
         """Every second training photo loses its finest label, and is kept or dropped."""
         train, test = self.data.splits["train"], self.data.splits["test"]
@@ -174,7 +230,10 @@ class Trials:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=["accuracy", "probe", "unknown", "coarse", "bursts"])
+    parser.add_argument(
+        "trial",
+        choices=["accuracy", "probe", "unknown", "names", "meaningless", "coarse", "bursts"],
+    )
     parser.add_argument("data")
     parser.add_argument("other", nargs="?", help="for accuracy: photos of quite other things")
     parser.add_argument("--config", default="fast")

@@ -28,6 +28,7 @@ MOST_CANDIDATES = 500
 
 # Distances are 1 less the correlation. A photo that is saved again stays within a tenth of COPY.
 COPY, NEAR_DUPLICATE = 0.01, 0.1
+SAME = 5e-4  # a photo lies nearer than this to its own signature
 
 
 class Signatures(NamedTuple):
@@ -73,25 +74,29 @@ def matches(
     records: Sequence[Record], pictures: Sequence[np.ndarray], known: Signatures, within: float
 ) -> Iterator[list[int]]:
     """Yields for each record the numbers of the known photos of its class that it repeats."""
+    import threadpoolctl  # which predicting does without
+
     patterns = _unit(known.patterns.astype(np.float32))
     classes = defaultdict(list)
     for number, labels in enumerate(known.labels.tolist()):
         classes[tuple(labels)].append(number)
+    members = {labels: np.array(numbers) for labels, numbers in classes.items()}
     centre = _cosines(start=(1 - CENTRE) / 2, size=CENTRE)
 
-    with image_bar("Looking for copies", len(records)) as bar:
+    one_thread = threadpoolctl.threadpool_limits(1, "blas")  # since the products are small
+    with one_thread, image_bar("Looking for copies", len(records)) as bar:
         for record, picture in zip(records, pictures, strict=True):
             bar.update()
-            classmates = np.array(classes.get(record.labels, ()), int)
-            likeness = patterns @ _patterns(picture, centre)[0]
-            candidates = classmates[np.argsort(-likeness[classmates])[:MOST_CANDIDATES]]
+            classmates = members.get(record.labels, np.zeros(0, int))
+            (own,) = _patterns(picture, centre)
+            candidates = classmates[np.argsort(-(patterns[classmates] @ own))[:MOST_CANDIDATES]]
             windows = np.concatenate([_patterns(picture, cosines) for cosines in _windows()])
             distances = 1 - (windows @ patterns[candidates].T).max(0)
-            limit = min(
-                within if _has_detail(picture) else COPY,
-                _distance_to_other_classes(likeness, classmates) / 2,
-            )
-            yield candidates[distances < limit].tolist()
+            limit = within if _has_detail(picture) else COPY
+            # Only this step takes in all photos, so it is spared where it can change nothing.
+            if ((distances > SAME) & (distances < limit)).any():
+                limit = min(limit, _distance_to_other_classes(patterns @ own, classmates) / 2)
+            yield candidates[distances < max(limit, SAME)].tolist()
 
 
 def _has_detail(picture: np.ndarray) -> bool:

@@ -5,10 +5,11 @@ token keeps what they all share. A class without photos has no mean, and its nam
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
 from chrf_jax.utils.arrays import Array, library_of
 
@@ -25,7 +26,7 @@ TrunkView = Mapping[str, Array]  # `token` [batch, C] and, if there is a text to
 
 @dataclasses.dataclass(frozen=True)
 class Prototypes:
-    """Its fields are the tensors of prototypes.safetensors."""
+    """Its fields are the arrays of prototypes.npz."""
 
     of_photos: np.ndarray  # [classes with photos, C], scaled so that a product is a presence
     of_names: np.ndarray  # [classes without, D]
@@ -51,31 +52,45 @@ class Prototypes:
         return xp.where(is_named_empty, PRESENT, self.presence(view)) < PRESENT
 
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save(dataclasses.asdict(self))
+        content = io.BytesIO()
+        np.savez(content, **dataclasses.asdict(self))
+        return content.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Prototypes":
-        return cls(**safetensors.numpy.load(content))
+        return cls(**np.load(io.BytesIO(content)))
 
 
-def class_means(tokens: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> np.ndarray:
-    """Gives `Prototypes.of_photos`, from the tokens [photos, C] of photos that show subjects."""
+class ClassMeans(NamedTuple):
+    of_photos: np.ndarray  # as `Prototypes` has them
+    right: int  # of some photos, how many lie nearest to their own class's mean
+
+
+def class_means(tokens: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> ClassMeans:
+    """tokens: [photos, C], of photos that show subjects. labels: [photos, levels]."""
     if not len(tokens):
-        return tokens.astype(np.float32)
+        return ClassMeans(tokens.astype(np.float32), 0)
     tokens = _unit(tokens)
     _, classes = np.unique(labels, axis=0, return_inverse=True)
     sums = np.zeros((classes.max() + 1, tokens.shape[1]))
     np.add.at(sums, classes, tokens)
-    least = _least_likeness(tokens, classes, sums, np.unique(groups, return_inverse=True)[1])
-    return (_unit(sums) / least).astype(np.float32)
+    tested = list(_left_out(tokens, classes, sums, np.unique(groups, return_inverse=True)[1]))
+    least = FAINT_LIKENESS
+    if len(tested) >= FEWEST_PHOTOS:
+        likenesses = [likeness for likeness, _ in tested]
+        least = min(OF_USUAL * np.median(likenesses), np.quantile(likenesses, RAREST))
+    means = _unit(sums) / max(round(float(least), 4), 0.01)
+    return ClassMeans(means.astype(np.float32), sum(is_right for _, is_right in tested))
 
 
-def _least_likeness(
+def _left_out(
     tokens: np.ndarray, classes: np.ndarray, sums: np.ndarray, groups: np.ndarray
-) -> float:
-    """Compares each photo with the means as they would be without its group."""
+) -> Iterator[tuple[float, bool]]:
+    """Compares photos with the means as they would be without their group.
+
+    Yields the cosine to the nearest mean, and whether that is the photo's own class's.
+    """
     means = _unit(sums)
-    likenesses = []
     for photo in range(0, len(tokens), -(-len(tokens) // SAMPLE_PHOTOS)):
         own = classes[photo]
         is_classmate = classes == own
@@ -83,11 +98,7 @@ def _least_likeness(
         if is_left_out.sum() < is_classmate.sum():
             cosines = means @ tokens[photo]
             cosines[own] = _unit(sums[own] - tokens[is_left_out].sum(0)) @ tokens[photo]
-            likenesses.append(cosines.max())
-    if len(likenesses) < FEWEST_PHOTOS:
-        return FAINT_LIKENESS
-    least = min(OF_USUAL * np.median(likenesses), np.quantile(likenesses, RAREST))
-    return max(round(float(least), 4), 0.01)
+            yield cosines.max(), bool(cosines.argmax() == own)
 
 
 def _unit(x: Array) -> Array:

@@ -5,6 +5,7 @@ import json
 import pathlib
 from collections.abc import Iterator, Mapping, Sequence
 
+from chrf_jax import backbones
 from chrf_jax.evaluation import calibration
 from chrf_jax.evaluation.results import Results
 from chrf_jax.reporting import blocks, summary
@@ -17,6 +18,7 @@ from chrf_jax.utils.tables import markdown_text
 IMAGENET = "They were trained on ImageNet, whose terms are for non-commercial research."
 TERMS = {  # by name on the Hugging Face hub
     "facebook/dinov2-*": "They are Meta's, under Apache-2.0.",
+    "google/siglip*": "They are Google's, under Apache-2.0.",
     "timm/*.tv_in1k": f"They are torchvision's, under BSD-3-Clause. {IMAGENET}",
     "timm/*.a1_in1k": f"They are timm's, under Apache-2.0. {IMAGENET}",
     "google/vit-base-patch16-224": f"They are Google's, under Apache-2.0. {IMAGENET}",
@@ -89,7 +91,7 @@ def write(run: Run, contents: Mapping[str, bytes]) -> str:
 
 def _name(path: str) -> str:
     """Without the folders of its author's machine."""
-    return markdown_text(pathlib.PurePosixPath(path).name)
+    return markdown_text("+".join(pathlib.PurePosixPath(x).name for x in backbones.parts(path)))
 
 
 def _source(run: Run) -> str:
@@ -118,6 +120,10 @@ def _limits(run: Run, photos: list[int] | None) -> Iterator[str]:
             else "It gives one of them for any photo, and cannot flag an unknown one."
         )
     )
+    if run.settings.model.use_names:
+        yield "Its trunk has learnt from the web, so public photos may flatter it."
+    if run.settings.images.closer_look:
+        yield "`chrf predict` looks closer at a small subject. The network by itself does not."
     fitted = run.calibration.photos if run.calibration else 0
     if not fitted:
         yield "No held-out photos calibrate it, so its outputs are scores and not probabilities."
@@ -129,16 +135,19 @@ def _limits(run: Run, photos: list[int] | None) -> Iterator[str]:
 
 
 def _terms(run: Run) -> str:
-    name, data = run.settings.model.pretrained, run.settings.data.name
-    known = [terms for pattern, terms in TERMS.items() if fnmatch.fnmatchcase(name, pattern)]
-    if known:
-        weights = f"It contains the weights `{name}`. {known[0]} Their own card has the last word."
-    elif name:
-        weights = f"It contains the weights {_name(name)}. Their terms go with it: look them up."
-    else:
-        weights = "It contains no pretrained weights."
+    data = run.settings.data.name
+    weights = " ".join(map(_terms_of_weights, backbones.parts(run.settings.model.pretrained)))
     photos = "The terms of the training photos may apply too"
     research = (
         "" if data in ("own", "drawn") else ": the benchmarks are for non-commercial research"
     )
     return f"{weights}\n\n{photos}{research}."
+
+
+def _terms_of_weights(name: str) -> str:
+    known = [terms for pattern, terms in TERMS.items() if fnmatch.fnmatchcase(name, pattern)]
+    if known:
+        return f"It contains the weights `{name}`. {known[0]} Their own card has the last word."
+    if name:
+        return f"It contains the weights {_name(name)}. Their terms go with it: look them up."
+    return "It contains no pretrained weights."

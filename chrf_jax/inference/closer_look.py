@@ -1,15 +1,17 @@
 """Finds a small subject by the trunk's attention, and looks at it again from closer.
 
 The first look takes in the whole photo. While the attention rests on a small blob, the next look is
-a crop around that. If no look shows a subject, the photo's quarters are searched in the same way. The
-look with the greatest presence gives the answer. For several subjects, other blobs get a look too.
+a crop around that. If no look shows a subject, the photo's quarters are searched in the same way.
+The look with the greatest presence gives the answer. For several subjects, other blobs get a look.
 """
 
 import functools
-from collections.abc import Callable, Generator, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from chrf_jax.evaluation.presence import PRESENT, Prototypes, TrunkView
 from chrf_jax.utils.boxes import WHOLE, Box
@@ -45,28 +47,49 @@ Steps = Generator[Box | None, Seen, list[Look]]  # it yields what to show, and i
 
 def blobs(attention: np.ndarray) -> list[Box]:
     """Boxes the connected areas that attention [heads, H, W] rests on, the weightiest first."""
-    from scipy import ndimage  # slow to import
-
-    heads = attention.astype(np.float16).astype(float)  # as the cache has it
+    heads = _without_sinks(attention.astype(np.float16).astype(float))  # as the cache has it
     heat = (heads / heads.sum((1, 2), keepdims=True).clip(1e-12)).mean(0)
-    smooth = ndimage.gaussian_filter(heat, SMOOTHING)
-    smooth -= np.median(smooth)
-    numbers, count = ndimage.label(smooth > BLOB_EDGE * smooth.max(), np.ones((3, 3)))
-    if not count:
-        return [WHOLE]
-    masses = np.bincount(numbers.ravel(), heat.ravel())[1:]
     height, width = heat.shape
-    boxes = [
-        Box(
-            x.start / width,
-            y.start / height,
-            (x.stop - x.start) / width,
-            (y.stop - y.start) / height,
-        )
-        for y, x in ndimage.find_objects(numbers)
-    ]
-    order = np.argsort(-masses, kind="stable")
-    return [boxes[n] for n in order if masses[n] >= LEAST_MASS * masses.max()]
+    smooth = (_gaussian(height) @ heat @ _gaussian(width).T).round(9)
+    smooth -= np.median(smooth)
+    found = []
+    for cells in _connected(smooth > BLOB_EDGE * smooth.max()):
+        (top, left), (bottom, right) = cells.min(0).tolist(), (cells.max(0) + 1).tolist()
+        box = Box(left / width, top / height, (right - left) / width, (bottom - top) / height)
+        found.append((heat[*cells.T].sum(), box))
+    found.sort(reverse=True)
+    return [box for mass, box in found if mass >= LEAST_MASS * found[0][0]] or [WHOLE]
+
+
+def _without_sinks(heads: np.ndarray) -> np.ndarray:
+    """Flattens lone peaks: large trunks use a few patches as registers (Darcet et al. 2024)."""
+    windows = sliding_window_view(np.pad(heads, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    fourth_highest = np.sort(windows.reshape(*heads.shape, 9))[..., -4]
+    return np.minimum(heads, 2 * fourth_highest)
+
+
+# SciPy has these two, but an ONNX export predicts without it.
+@functools.cache
+def _gaussian(side: int) -> np.ndarray:
+    """Gives the matrix that smooths a line, which is mirrored at its ends."""
+    places = np.arange(side)
+    mirrored = np.stack([places, -1 - places, 2 * side - 1 - places])
+    weights = np.exp(-0.5 * ((places[:, None, None] - mirrored) / SMOOTHING) ** 2).sum(1)
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _connected(mask: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields the cells [count, 2] of each connected component, by flood fill."""
+    remaining = set(map(tuple, np.argwhere(mask).tolist()))
+    while remaining:
+        cells = [remaining.pop()]
+        for y, x in cells:
+            touching = remaining.intersection(
+                itertools.product((y - 1, y, y + 1), (x - 1, x, x + 1))
+            )
+            remaining -= touching
+            cells.extend(touching)
+        yield np.array(cells)
 
 
 class Search:

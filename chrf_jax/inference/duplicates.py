@@ -4,13 +4,16 @@ Two photos of one class have like patches too. So the patches are whitened, whic
 many photos share, and distances are measured against the usual one within a class.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import threadpoolctl
 from scipy.cluster.hierarchy import DisjointSet
 
 from chrf_jax.data.dataset import Record
+from chrf_jax.utils import threads
 from chrf_jax.utils.progress import image_bar
 
 SAMPLE_PHOTOS = 200
@@ -24,6 +27,8 @@ BLOCK = 256
 Grid = Callable[[Record], np.ndarray]  # a photo's features [H, W, C]
 
 
+# Its products are small, and the BLAS's threads would only wait for each other.
+@threadpoolctl.threadpool_limits.wrap(1, "blas")
 def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     """For the digest of each photo that has near-duplicates, the least digest among them."""
     photos = [record for _, record in sorted({r.digest: r for r in records}.items())]
@@ -32,28 +37,33 @@ def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     patches = _whitened(photos, grid)
     means = np.empty((len(photos), patches(0).shape[1]), np.float32)
     with image_bar("Looking for near-duplicates", len(photos)) as bar:
-        for number in range(len(photos)):
-            means[number] = patches(number).mean(0)
+        for number, each in enumerate(threads.ahead(patches, range(len(photos)), threads.CORES)):
+            means[number] = each.mean(0)
             bar.update()
     means = _unit(means - means.mean(0))
 
-    def distance(one: int, other: int) -> float:
+    def distance(pair: tuple[int, int]) -> float:
         """How unlike its best match a patch is, in the photo that lies within the other."""
-        cosines = patches(one) @ patches(other).T
+        cosines = patches(pair[0]) @ patches(pair[1]).T
         return 1 - max(cosines.max(0).mean(), cosines.max(1).mean())
+
+    def distances(pairs: list[tuple[int, int]]) -> list[float]:
+        return list(threads.ahead(distance, pairs, threads.CORES))
 
     pairs = _classmates(photos)
     near = CANDIDATE * np.percentile([1 - means[a] @ means[b] for a, b in pairs], USUAL)
-    same = SAME_MOMENT * np.percentile([distance(*pair) for pair in pairs], USUAL)
+    same = SAME_MOMENT * np.percentile(distances(pairs), USUAL)
     clusters, tried, growing = DisjointSet(range(len(photos))), set(), np.arange(len(photos))
     while len(growing):  # a long burst needs more rounds than a photo has neighbours
         roots, joined = np.array([clusters[n] for n in range(len(photos))]), []
-        for pair in _neighbours(means, growing, roots, near):
-            if pair not in tried and not clusters.connected(*pair):
-                tried.add(pair)
-                if distance(*pair) < same:
-                    clusters.merge(*pair)
-                    joined.append(pair[0])
+        fresh = [
+            p for p in dict.fromkeys(_neighbours(means, growing, roots, near)) if p not in tried
+        ]
+        tried.update(fresh)
+        for pair, apart in zip(fresh, distances(fresh), strict=True):
+            if apart < same:
+                clusters.merge(*pair)
+                joined.append(pair[0])
         growing = np.array(
             [n for root in {clusters[n] for n in joined} for n in clusters.subset(root)]
         )
@@ -73,7 +83,7 @@ def _whitened(photos: Sequence[Record], grid: Grid) -> Callable[[int], np.ndarra
     sample -= mean
     variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
     matrix = axes / np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-12)
-    return lambda number: _unit((raw(number) - mean) @ matrix)
+    return functools.lru_cache(BLOCK)(lambda number: _unit((raw(number) - mean) @ matrix))
 
 
 def _classmates(photos: Sequence[Record]) -> list[tuple[int, int]]:
@@ -90,11 +100,13 @@ def _neighbours(
     means: np.ndarray, numbers: np.ndarray, roots: np.ndarray, near: float
 ) -> Iterator[tuple[int, int]]:
     """Pairs each of those photos with the nearest few in other clusters."""
-    for start in range(0, len(numbers), BLOCK):
-        block = numbers[start : start + BLOCK]
-        for one, distances in zip(block, 1 - means[block] @ means.T, strict=True):
-            close = np.flatnonzero((distances < near) & (roots != roots[one]))
-            for other in close[np.argsort(distances[close], kind="stable")[:NEIGHBOURS]]:
+    blocks = np.split(numbers, range(BLOCK, len(numbers), BLOCK))
+    products = threads.ahead(lambda block: means[block] @ means.T, blocks, min(threads.CORES, 4))
+    for block, product in zip(blocks, products, strict=True):
+        for one, cosines in zip(block, product, strict=True):
+            close = np.flatnonzero(cosines > 1 - near)
+            close = close[roots[close] != roots[one]]
+            for other in close[np.argsort(-cosines[close], kind="stable")[:NEIGHBOURS]]:
                 yield int(min(one, other)), int(max(one, other))
 
 
@@ -103,4 +115,4 @@ def _evenly(count: int) -> range:
 
 
 def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+    return x / np.maximum(np.sqrt(np.vecdot(x, x))[..., None], 1e-12)

@@ -14,7 +14,7 @@ SIGNATURES_FILE = "signatures.safetensors"
 CALIBRATION_FILE = "calibration.json"
 NOVELTY_FILE = "novelty.json"
 
-PROTOTYPES_FILE = "prototypes.safetensors"  # by which the closer look knows a subject
+PROTOTYPES_FILE = "prototypes.npz"  # by which the closer look knows a subject
 
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.csv"

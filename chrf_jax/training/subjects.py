@@ -8,7 +8,7 @@ import numpy as np
 from chrf_jax.data import groups, taxa
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import presence
-from chrf_jax.evaluation.presence import Prototypes
+from chrf_jax.evaluation.presence import ClassMeans, Prototypes
 from chrf_jax.inference.cached_looks import CachedLooks
 from chrf_jax.inference.closer_look import Look
 from chrf_jax.training.name_vectors import BACKGROUNDS, for_all_hosts
@@ -25,8 +25,9 @@ def learn(
 ) -> Prototypes | None:
     """Leaves the cache showing each training photo's subject. Gives None if it is stopped.
 
-    The attention alone gives first prototypes. With those, the photos get the same search as any
-    later photo will, which gives the final ones.
+    First prototypes come from crops that follow the attention, or from the whole photos if those
+    tell the classes apart better. With them the photos get the same search as any later photo
+    will, which gives the final ones.
     """
     is_empty_class = np.array(
         [path[-1].lower() in EMPTY_CLASSES for path in plan.dataset.taxonomy.paths]
@@ -45,19 +46,23 @@ def learn(
         of_names = name_vectors[~has_photos & ~is_empty_class]
         of_backgrounds = for_all_hosts(plan, BACKGROUNDS)
 
-    prototypes = None
-    for _ in range(2):
-        if not cache.search(with_subjects, prototypes, stop):
-            return None
-        of_photos = _class_means(with_subjects, cache)
-        prototypes = Prototypes(of_photos, of_names, of_backgrounds, is_empty_class)
+    def prototypes_from(means: ClassMeans) -> Prototypes:
+        return Prototypes(means.of_photos, of_names, of_backgrounds, is_empty_class)
+
+    of_whole_photos = _class_means(with_subjects, cache)
+    if not cache.search(with_subjects, None, stop):
+        return None
+    of_crops = _class_means(with_subjects, cache)
+    first = max(of_crops, of_whole_photos, key=lambda means: means.right)
+    if not cache.search(with_subjects, prototypes_from(first), stop):
+        return None
     closer = sum(cache.as_shown(record) != record for record in with_subjects)
     if closer:
         log.info("The subject is small in %d training photos, so they get a closer look.", closer)
-    return prototypes
+    return prototypes_from(_class_means(with_subjects, cache))
 
 
-def _class_means(records: Sequence[Record], cache: CachedLooks) -> np.ndarray:
+def _class_means(records: Sequence[Record], cache: CachedLooks) -> ClassMeans:
     tokens = np.array([cache.token(record) for record in records])
     labels = np.array([record.labels for record in records])
     return presence.class_means(tokens, labels, list(map(groups.key, records)))

@@ -109,7 +109,7 @@ def test_known_photos_are_present_and_unrelated_ones_are_not():
     rng = np.random.default_rng(0)
     centres, labels = rng.normal(size=(5, 200)), np.arange(400) % 5
     tokens = centres[labels] + rng.normal(size=(400, 200))
-    means = presence.class_means(tokens[:100], labels[:100, None], list(map(str, range(100))))
+    means, _ = presence.class_means(tokens[:100], labels[:100, None], list(map(str, range(100))))
     prototypes = Prototypes(means, np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(5, bool))
     assert np.median(prototypes.presence({"token": tokens[100:]})) == pytest.approx(2, abs=0.1)
     assert prototypes.presence({"token": rng.normal(size=(300, 200))}).max() < 1

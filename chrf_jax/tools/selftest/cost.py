@@ -85,7 +85,7 @@ class Cost:
         return Finding(_plain(figures), f"With {images.decoding_threads} threads on each host.")
 
     def check_trunk(self) -> Finding:
-        """Times the trunk, which each host runs over all photos to keep the output on disk."""
+        """Times the trunk, which the hosts run over all photos to keep the output on disk."""
         images = self.settings.images
         total = sum(self.sizes.values())
         photos = self._some_photos()
