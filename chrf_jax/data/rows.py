@@ -18,6 +18,9 @@ from chrf_jax.utils.taxonomy import Names, names_in, plain, tidy, trimmed
 from chrf_jax.utils.user_tables import Table
 
 GUESSES = {"predicted", "dubious", "unvalidated", "unverified", "unreviewed", "rejected"}
+# The columns that the review page adds to a table, and the cells that keep a row from training.
+DECIDED_BY, BY_MODEL = "decided_by", "model"
+LEFT_OUT, LEFT_OUT_AS = "left_out", {"yes", "duplicate"}
 PATH = "path of the photo"  # the column that a reader adds
 SEVERAL = "photos of several classes"
 
@@ -160,6 +163,12 @@ def filters_of(table: Table, options: Options) -> Iterator[tuple[str, list[bool]
         if condition.column in table.header:
             yield f"photos whose {condition.column} does not fit data.where", fits(condition)
     asked = [*(condition.column for condition in options.where), *options.levels]
+    for reason, condition in (
+        ("photos that only a model has named", Condition(DECIDED_BY, {BY_MODEL}, wanted=False)),
+        ("photos that were left out in a review", Condition(LEFT_OUT, LEFT_OUT_AS, wanted=False)),
+    ):
+        if condition.column in table.header and condition.column not in asked:
+            yield reason, fits(condition)
     for name in table.header if options.settings.clean_names else ():
         if name.endswith("status") and name not in asked:
             reason = f"photos whose {name} marks a guess (data.where can keep them)"

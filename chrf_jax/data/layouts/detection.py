@@ -23,7 +23,8 @@ LIKE_LABELS = re.compile(
     r"|(.*(label|annot|class|categor|metadata|taxon|occurrence|train|test|val)[^/]*)\.(txt|json|xml)"
     r"|[^/]*\.json"
 )
-NO_LABELS = re.compile("taxonomy|sample.?submission.*|submission", re.IGNORECASE)
+# The review page's table is read only if it is named, so that it can lie beside its original.
+NO_LABELS = re.compile(r"taxonomy|sample.?submission.*|submission|reviewed-\d{8}-.*", re.IGNORECASE)
 WOULD_FETCH = "whose photos data.download would fetch"
 DETECTED = {"animal", "person", "vehicle", "object"}
 
