@@ -60,7 +60,7 @@ def open_dataset(
         return Dataset(
             _tree(taxonomy, options.levels, options, reading, ()), {"train": []}, "own", reading
         )
-    paths = list(map(_opened, roots(root))) or [_default_folder(name)]
+    paths = list(map(_opened, roots(root))) or [default_folder(name)]
     listed = box_files.applied(_listed(paths, taxonomy, options), options)
     sound = photo_check.checked(listed, ",".join(map(str, paths)), options.settings)
     return sound if keeps_all or sound.paths() == listed.paths() else _under(sound, sound.taxonomy)
@@ -251,7 +251,7 @@ def _starts_with_ids(tree: Taxonomy) -> bool:
     return len(set(below[0])) < len(top) or all(name.isdigit() for name in top)
 
 
-def _default_folder(name: str) -> epath.Path:
+def default_folder(name: str) -> epath.Path:
     if name == "own":
         raise UserError(
             "Say where your photos are with --config.data.root=PATH: folders such as "
