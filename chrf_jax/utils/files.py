@@ -9,7 +9,7 @@ import pathlib
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from etils import epath
@@ -126,18 +126,28 @@ def empty_output(path: epath.PathLike) -> epath.Path:
 
 
 def write_folder(folder: epath.Path, contents: Mapping[str, bytes]) -> None:
-    """Writes the files in order. If that is cut short, a second try may replace what it left."""
+    """Writes the files in order."""
+    with filling(folder, contents):
+        for name, content in contents.items():
+            write_bytes(folder / name, content)
+
+
+@contextlib.contextmanager
+def filling(folder: epath.Path, names: Iterable[str]) -> Iterator[None]:
+    """Notes what is to be written. If that is cut short, a second try may replace what it left."""
     folder.mkdir(parents=True, exist_ok=True)
     for file in _unfinished(folder) - {folder / UNFINISHED}:
-        file.unlink()
-    write_text(folder / UNFINISHED, "\n".join(contents))
-    for name, content in contents.items():
-        write_bytes(folder / name, content)
+        if file.is_dir():
+            file.rmtree()
+        else:
+            file.unlink()
+    write_text(folder / UNFINISHED, "\n".join(names))
+    yield
     (folder / UNFINISHED).unlink()
 
 
 def _unfinished(folder: epath.Path) -> set[epath.Path]:
-    """The files that an interrupted `write_folder` has left."""
+    """The files that an interrupted `filling` has left."""
     note = folder / UNFINISHED
     names = [UNFINISHED, *(read_text(note).splitlines() if note.exists() else [])]
     return {file for file in folder.iterdir() if file.name in names or PARTIAL.fullmatch(file.name)}
