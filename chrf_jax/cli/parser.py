@@ -150,11 +150,31 @@ def make_parser() -> Parser:
         help="record clicks that sharpen a blurred photo, or what an eye tracker's CSV needs",
     )
 
+    review = command("review", "Write a page in which you check and correct a run's answers.")
+    review.add_argument("run", metavar="RUN")
+    review.add_argument("photos", metavar="PHOTO_FOLDER_OR_TABLE", nargs="+")
+    review.add_argument("--output", required=True, help="a new folder for index.html")
+    review.add_argument("--data", help="where the run's own photos are, if they have moved")
+    review.add_argument("--group_column", help="the table's columns of sightings")
+    review.add_argument("--image_column", help="its column of photos, or several: FOLDER,FILE")
+    review.add_argument(
+        "--group_gap",
+        type=float,
+        metavar="SECONDS",
+        help="one sighting of the photos of a folder whose EXIF times are this close",
+    )
+    review.add_argument(
+        "--accuracy",
+        type=float,
+        metavar="A",
+        help="the share of the model's answers that must be right, such as 0.95",
+    )
+
     audit = command("audit", "Find wrong labels, duplicates and small classes, and correct them.")
     audit.add_argument("run", metavar="RUN")
     audit.add_argument("--output", required=True, help="a new folder for the tables and the page")
     audit.add_argument("--data", help="other data, with its own classes")
-    audit.add_argument("--suspects", type=int, default=200, help="the most that the page shows")
+    audit.add_argument("--suspects", type=int, default=200, help="the most that the page lists")
 
     export = command("export", "Write a small folder that stands in for the run.")
     export.add_argument("run", metavar="RUN")
@@ -211,7 +231,7 @@ def make_parser() -> Parser:
     prepare = command("prepare", "Write a data set as TFDS ArrayRecord files.", configured=True)
     prepare.add_argument("--output", required=True, help="a new folder, local or gs://")
 
-    for shared in train, evaluate, predict, explain, audit, export, check, study, prepare:
+    for shared in train, evaluate, predict, explain, review, audit, export, check, study, prepare:
         shared.add_argument(
             "--trust_code",
             action="store_true",
