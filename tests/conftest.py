@@ -1,7 +1,6 @@
 import logging
 import os
 import pathlib
-import shutil
 
 import pytest
 from filelock import FileLock
@@ -63,20 +62,29 @@ def command(capsys):
 
 @pytest.fixture
 def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not program or not driver:
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in *flags.split(), "disable-component-update", "disable-sync":
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+    pytest.importorskip("selenium")
+    import review_page
+
+    with review_page.chromium(tmp_path) as opened:
         yield opened
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def each_browser(request, tmp_path_factory):
+    """Gives a browser, which a file's tests share, and the home folder that it downloads into."""
+    pytest.importorskip("selenium")
+    import review_page
+
+    home = tmp_path_factory.mktemp("home")
+    with review_page.BROWSERS[request.param](home / "Downloads") as driver:
+        yield driver, home
+
+
+@pytest.fixture
+def page(each_browser):
+    from review_page import ReviewPage
+
+    return ReviewPage(*each_browser)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import argparse
 
 from chrf_jax.cli import runtime
 from chrf_jax.reporting import blocks
-from chrf_jax.tools.audit.audit import audit
+from chrf_jax.tools.review.audit import audit
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from etils import epath
 
@@ -163,6 +163,16 @@ def grid(path: epath.Path) -> list[Line]:
 
 
 def lines(path: epath.Path, separators: str, quoted: bool = True, encoding: str = "") -> list[Line]:
+    return parsed(path, separators, quoted, encoding).rows
+
+
+class Parsed(NamedTuple):
+    rows: list[Line]
+    separator: str
+    plain: bool  # if so, a quotation mark holds no separator and no line's end
+
+
+def parsed(path: epath.Path, separators: str, quoted: bool = True, encoding: str = "") -> Parsed:
     """Reads the rows that are not empty. One of `separators` stands between the cells.
 
     Unless `quoted`, no quotation reaches over a tab or a line's end.
@@ -183,7 +193,7 @@ def lines(path: epath.Path, separators: str, quoted: bool = True, encoding: str 
     *rows, (line, last) = split(separator)
     if last != [END]:
         raise UserError(f"{path}, line {line}: a quotation mark is left open. Close or remove it.")
-    return rows
+    return Parsed(rows, separator, plain_tabs and separator == "\t")
 
 
 def _fitness(rows: Iterator[Line]) -> tuple[bool, bool, int, int]:

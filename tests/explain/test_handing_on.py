@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 from support import contents, edit_config
 
-from chrf_jax.data import sources
 from chrf_jax.tools.game import page
 from chrf_jax.utils import privacy, tables
 
@@ -67,18 +66,19 @@ def test_a_game_and_its_explanation(finished, table, command, tmp_path):
     assert list((tmp_path / "out/pictures").glob("gaze-*"))
 
 
-def test_an_audits_page_whose_table_still_finds_the_photos(finished, table, command, tmp_path):
-    command("audit", finished("solved"), f"--data={table}", f"--output={tmp_path}")
-    assert_no_secret(tmp_path / "report.html")
-    held, folder = in_script(tmp_path / "report.html", "table"), table.parent / "secret place"
-    (folder / "corrected.csv").write_text("".join([held["header"], *held["lines"]]))
-
-    def labelled(file):
-        dataset = sources.open_dataset("own", str(file))
-        return {str(r.image): dataset.taxonomy.path(r.labels) for r in dataset.records()}
-
-    assert labelled(folder / "corrected.csv") == labelled(table)
-    assert str(folder / "gala/0.jpg") in (tmp_path / "paths.js").read_text()
+@pytest.mark.parametrize("kind", ["audit", "review"])
+def test_a_review_page_without_its_file_of_paths(kind, finished, table, command, tmp_path):
+    photos = f"--data={table}" if kind == "audit" else table
+    command(kind, finished("solved"), photos, f"--output={tmp_path}")
+    handed_on = contents(tmp_path)
+    assert (
+        str(table.parent / "secret place/gala/0.jpg").encode() in handed_on[tmp_path / "paths.js"]
+    )
+    assert tmp_path / "pictures/17-whole.jpg" in handed_on
+    for file, content in handed_on.items():
+        if file.suffix in (".html", ".jpg"):
+            assert b"secret" not in content
+            assert str(tmp_path.parent).encode() not in content
 
 
 @pytest.mark.parametrize(

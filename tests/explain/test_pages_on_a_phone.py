@@ -57,9 +57,13 @@ def test_an_audit_and_a_game_with_long_names(finished, groceries, phone, command
     data = f"--data={tmp_path / 'labels.csv'}"
 
     command("audit", finished("solved"), data, f"--output={tmp_path / 'audit'}")
-    assert cut_off(phone, tmp_path / "audit/report.html") == []
-    headings = [each.text for each in phone.find_elements("css selector", "h2")]
-    assert headings == ["Suspects", "Duplicates", "Small classes"]
+    assert cut_off(phone, tmp_path / "audit/index.html") == []
+    for action in "showFindings", "showCounts", "name", "save":
+        phone.find_element("css selector", f"[data-action={action}]").click()
+        assert cut_off(phone) == []
+        phone.find_element("css selector", "dialog[open] form button:last-child").click()
+    phone.find_element("css selector", "[data-action=toggleViewer]").click()
+    assert cut_off(phone) == []
 
     command("game", data, "--count=1", f"--output={tmp_path / 'game'}")
     assert cut_off(phone, tmp_path / "game/index.html") == []

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from chrf_jax.reporting.blocks import Block, Text
-from chrf_jax.tools.audit import findings, scoring
-from chrf_jax.tools.audit.findings import ENOUGH_GROUPS, SIMILAR, Findings, LabelledPhoto
-from chrf_jax.utils.taxonomy import Names
+from chrf_jax.data import matching
+from chrf_jax.reporting.blocks import Block, Heading, Table, Text
+from chrf_jax.tools.review import findings, scoring
+from chrf_jax.tools.review.findings import ENOUGH_GROUPS, SIMILAR, Findings
 
 Rows = Iterator[Sequence[object]]
 
-GROUP_HEADING = "observation_id"  # which the reader of tables takes for groups unasked
+MOST_CLASSES = 100  # small ones that the page lists
 
 
 def summary(found: Findings) -> list[Block]:
@@ -39,6 +39,30 @@ def summary(found: Findings) -> list[Block]:
     if unchecked:
         reason = "for want of other photos to compare"
         blocks.append(Text(f"Labels that cannot be checked, {reason}: {unchecked:,}."))
+    return blocks
+
+
+def for_the_page(found: Findings) -> list[Block]:
+    """Gives what the page says beside the summary."""
+    doubted = sum(suspect.odds > 1 for suspect in found.suspects)
+    on_suspects = (
+        "A suspect is a photo for which another name is likelier than its label. This page lists "
+        f"{len(found.shown):,} of {doubted:,}."
+    )
+    if doubted > len(found.shown):
+        on_suspects += f" To list them all, add --suspects={doubted}."
+    blocks: list[Block] = [Text(on_suspects)]
+    if found.small_classes:
+        rows = [("class", "looks like", "photos", "independent photos")]
+        for small in found.small_classes[:MOST_CLASSES]:
+            name = "/".join(matching.short(small.names))
+            looks_like = "/".join(matching.short(small.looks_like))
+            rows.append((name, looks_like, str(small.photos), str(small.groups)))
+        on_classes = (
+            "These have too few photos to be both learnt and tested well. One that looks like "
+            "another may be a misspelling of it. small_classes.csv lists them all."
+        )
+        blocks += [Heading("Small classes"), Text(on_classes), Table(rows, labels=2)]
     return blocks
 
 
@@ -93,28 +117,6 @@ def small_classes(found: Findings) -> Rows:
 
 
 FILES = {"suspects.csv": suspects, "duplicates.csv": duplicates, "small_classes.csv": small_classes}
-
-
-class LabelTable:
-    """Lists the data as a table for training, with only the columns that it fills."""
-
-    def __init__(self, found: Findings) -> None:
-        levels = found.taxonomy.levels
-        self._depth = len(levels)
-        self._has_splits = any(photo.split for photo in found.photos)
-        self._has_groups = any(photo.record.group for photo in found.photos)
-        self.header = self._cells("path", "split", GROUP_HEADING, levels)
-
-    def row(self, photo: LabelledPhoto, path: str, names: Names) -> list[str]:
-        return self._cells(path, photo.split, photo.record.group, names)
-
-    def _cells(self, path: str, split: str, group: str, names: Names) -> list[str]:
-        cells = [path]
-        if self._has_splits:
-            cells.append(split)
-        if self._has_groups:
-            cells.append(group)
-        return cells + _padded(names, self._depth)
 
 
 def _padded(cells: Sequence[str], count: int) -> list[str]:

@@ -2,9 +2,11 @@ import csv
 import pathlib
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 from groceries import FOLDERS
+from selenium.webdriver import Keys
 
 from chrf_jax.data import sources
 from chrf_jax.data.options import Options
@@ -24,8 +26,8 @@ MOVED = {  # as labelled, and in truth
 
 
 def rows(file):
-    with open(file, encoding="utf-8") as stream:
-        return list(csv.DictReader(stream))
+    with open(file, encoding="utf-8-sig") as stream:
+        return list(csv.DictReader(stream, restval=""))
 
 
 def read(table, options=None):
@@ -73,58 +75,59 @@ def test_the_tables_name_what_was_spoilt(audited):
     assert [(r["label"], r["photos"]) for r in rows(audit / "small_classes.csv")] == [("rare", "1")]
 
 
-def test_a_person_decides_reloads_and_saves_a_table_for_training(audited, browser, tmp_path):
-    from selenium.webdriver import ActionChains
-    from selenium.webdriver.support.wait import WebDriverWait
-
-    def all_of(selector):
-        return browser.find_elements("css selector", selector)
-
+@pytest.mark.slow
+def test_a_person_decides_reloads_and_saves_their_own_table(audited, page):
     data, audit = audited
-    browser.get((audit / "report.html").as_uri())
-    assert ODD in [name.text for name in all_of(".suggested")]
-    assert browser.execute_script("return [...document.images].every(i => i.naturalWidth)")
-    assert browser.title == "Audit"
+    page.open(audit)
+    suspects = [page.card(place) for place in range(3)]
+    assert {suspect["path"] for suspect in suspects} == set(MOVED)
+    for suspect in suspects:
+        given, truth = MOVED[suspect["path"]]
+        assert suspect["state"] == f"Label likely wrong: {given[-1]}"
+        assert suspect["suggested"] == truth[-1]
+    assert page.driver.title == "Audit"
 
-    ActionChains(browser).send_keys("jaaku").perform()
-    assert all_of("#count")[0].text.startswith("1 accepted, 0 rejected")
-    ActionChains(browser).send_keys("r").perform()
-    all_of(".suspect button[value=accept]")[2].click()
-    browser.refresh()
-    cards = all_of(".suspect")[:3]
-    assert [card.get_attribute("data-choice") for card in cards] == ["accept", "reject", "accept"]
-    assert all_of("#count")[0].text.startswith("2 accepted, 1 rejected")
+    page.press("ara")
+    page.driver.refresh()
+    assert page.text("#progress") == "3 of 65 photos decided"
+    (saved,) = page.save()
 
-    expected = read(data / "labels.csv", Options(levels=("kind", "plant", "sort")))
-    for card in cards[::2]:
-        name = card.find_element("css selector", ".photo img").get_attribute("alt")
-        expected[str(data / name)] = *expected[str(data / name)][:2], MOVED[name][1]
-    all_of("#save")[0].click()
-    saved = tmp_path / "corrected.csv"  # which is there, and empty, while the download goes on
-    WebDriverWait(browser, 20).until(lambda _: saved.exists() and saved.stat().st_size)
-    assert read(tmp_path / "corrected.csv") == expected
-    assert ("train", "", ("fruit", "apple")) in expected.values()
-    assert ("train", "=food/root/beet", BEET) in expected.values()
-    assert "'=granny" in (tmp_path / "corrected.csv").read_text("utf-8")
-    assert not browser.get_log("browser")
+    original = rows(data / "labels.csv")
+    expected = {row["file"]: row | {"decided_by": "", "left_out": ""} for row in original}
+    for suspect in suspects:
+        expected[suspect["path"]]["decided_by"] = "person"
+    for suspect in suspects[::2]:
+        kind, plant, sort = MOVED[suspect["path"]][1]
+        sort = sort.replace("=granny", "'=granny")
+        expected[suspect["path"]] |= {"kind": kind, "plant": plant, "sort": sort}
+    assert rows(saved) == list(expected.values())
 
 
-def test_a_page_that_was_handed_on_saves_a_table_for_the_datas_folder(audited, browser, tmp_path):
-    from selenium.webdriver.support.wait import WebDriverWait
-
+@pytest.mark.slow
+def test_a_page_that_was_handed_on_saves_a_table_for_the_datas_folder(audited, page, tmp_path):
     data, audit = audited
-    shutil.copy(audit / "report.html", tmp_path)
-    assert str(data) not in (tmp_path / "report.html").read_text("utf-8")
-    browser.get((tmp_path / "report.html").as_uri())
-    text = browser.find_element("css selector", "body").text
-    assert "move the saved table" in text and "can lie anywhere" not in text
-    browser.find_element("css selector", "#save").click()
-    saved = tmp_path / "corrected.csv"
-    WebDriverWait(browser, 20).until(lambda _: saved.exists() and saved.stat().st_size)
+    handed_on = shutil.copytree(audit, tmp_path / "page", ignore=shutil.ignore_patterns("*.js"))
+    page.open(handed_on)
+    (saved,) = page.save()
+    assert "Move the table into the folder" in page.text("#where-it-goes")
     copy = shutil.copytree(data, tmp_path / "copy")
-    shutil.move(saved, copy)
-    levels = Options(levels=("kind", "plant", "sort"))
-    assert read(copy / "corrected.csv") == read(copy / "labels.csv", levels)
+    ours = read(shutil.move(saved, copy))
+    theirs = read(copy / "labels.csv", Options(levels=("kind", "plant", "sort")))
+    assert ours.keys() == theirs.keys()
+    for path, (split, group, names) in theirs.items():
+        assert ours[path][::2] == (split, names)
+        assert bool(ours[path][1]) == bool(group)
+
+
+@pytest.mark.slow
+def test_a_merge_in_an_audit_of_folders_is_trained_on(finished, page, command, tmp_path):
+    command("audit", finished("solved"), f"--output={tmp_path / 'audit'}")
+    page.open(tmp_path / "audit")
+    page.press("m", "rare", Keys.ENTER, "beet", Keys.ENTER)
+    page.save()
+    dataset = page.pasted_training_reads()
+    photos = Counter(dataset.taxonomy.path(record.labels)[-1] for record in dataset.records())
+    assert photos == {"gala": 15, "=granny": 15, "banana": 15, "beet": 16, "apple": 3}
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,8 @@ def test_version_1_is_audited(run, data, warns, command, tmp_path, monkeypatch):
     assert f" of {len(suspects)}." in shown.out
     assert suspects and all((tmp_path / "photos" / row["path"]).exists() for row in suspects)
     assert ("memorised" in shown.err) == warns
-    assert ("prepared from" in (tmp_path / "audit/report.html").read_text("utf-8")) != warns
+    knows_no_place = '"home": ""' in (tmp_path / "audit/paths.js").read_text("utf-8")
+    assert knows_no_place == (data == "prepared")
 
 
 def test_mistakes_are_named(finished, groceries, audited, command, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logit
 
 from chrf_jax.data.dataset import Dataset, Record
-from chrf_jax.tools.audit import findings, listings, scoring
+from chrf_jax.tools.review import findings, listings, scoring
 from chrf_jax.training.ridge import CONSTANT
 from chrf_jax.utils.taxonomy import Taxonomy
 
@@ -47,7 +47,7 @@ def test_a_sighting_that_is_wrong_as_a_whole_does_not_vouch_for_itself(seed):
     assert found.suspects[2].score > 0.8 > found.suspects[3].score
     for _, near in found.shown[:3]:
         assert {photo.names for photo in near.similar} == {("A", "a")}
-        assert [(p.names, p.record.group) for p in near.with_its_label] == [(("A", "b"), "")] * 2
+        assert [(p.names, p.record.group) for p in near.with_its_label] == [(("A", "b"), "")]
 
 
 def test_a_coarse_label_is_judged_at_its_own_level():

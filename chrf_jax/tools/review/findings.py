@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chrf_jax.data import downloads, groups, prepared
+from chrf_jax.data import groups
 from chrf_jax.data.dataset import Dataset, Record
-from chrf_jax.tools.audit import scoring
-from chrf_jax.tools.audit.scoring import LabelScore
+from chrf_jax.tools.review import cards, scoring
+from chrf_jax.tools.review.scoring import LabelScore
 from chrf_jax.utils.taxonomy import Names, Taxonomy
 
 ENOUGH_GROUPS = 5  # in a class. With fewer, a fifth of it cannot be held out.
 SIMILAR = 4  # neighbours that are shown for a suspect
-SIMILAR_WITH_ITS_LABEL = 2
+SIMILAR_WITH_ITS_LABEL = 1
 
 
 class LabelledPhoto(NamedTuple):
@@ -24,14 +24,8 @@ class LabelledPhoto(NamedTuple):
     split: str  # empty if the data brings none
 
     @property
-    def is_prepared(self) -> bool:
-        return isinstance(self.record.image, prepared.StoredImage)
-
-    @property
     def path(self) -> str:
-        """This path holds wherever a table is put. Prepared data knows only the ids."""
-        by_id = self.is_prepared or downloads.is_url(self.record.id)
-        return self.record.id if by_id else str(self.record.image)
+        return cards.whole_path(self.record)
 
 
 class Suspect(NamedTuple):
@@ -39,6 +33,7 @@ class Suspect(NamedTuple):
     suggestion: Names
     score: float  # the probability of all other classes together
     odds: float  # of the suggestion against the label
+    probability: float  # of the suggestion
     duplicate: LabelledPhoto | None  # one that is named as suggested
 
     @property
@@ -68,11 +63,6 @@ class Findings(NamedTuple):
     duplicates: list[list[LabelledPhoto]]  # those with two names first
     small_classes: list[SmallClass]
 
-    def distinct_name(self, names: Names) -> str:
-        """Gives a class's name, as its whole lineage if it has a namesake."""
-        depth = len(names) - 1
-        return self.taxonomy.distinct_names[depth][self.taxonomy.labels(names)[depth]]
-
 
 def find(
     dataset: Dataset,
@@ -83,7 +73,7 @@ def find(
 ) -> Findings:
     """features: a unit vector for each record. clusters: of near-duplicates, by digest."""
     taxonomy = dataset.taxonomy
-    photos = _photos(dataset)
+    photos = photos_of(dataset)
     group_keys = [groups.key(record) for record in groups.joined(dataset, clusters).records()]
     _, folds = np.unique(group_keys, return_inverse=True)
     labels = np.array([photo.record.labels for photo in photos])
@@ -113,7 +103,7 @@ def count_splits(photos: Sequence[LabelledPhoto]) -> int:
     return len({photo.split for photo in photos})
 
 
-def _photos(dataset: Dataset) -> list[LabelledPhoto]:
+def photos_of(dataset: Dataset) -> list[LabelledPhoto]:
     has_splits = any(records for split, records in dataset.splits.items() if split != "train")
     photos: list[LabelledPhoto] = []
     for split, records in dataset.splits.items():
@@ -155,7 +145,9 @@ def _suspects(
             suggestion = taxonomy.lineages[score.level][score.suggestion]
             duplicate = duplicates_by_name.get(score.photo, {}).get(suggestion)
             doubt = 1 - score.label_probability
-            suspects.append(Suspect(photos[score.photo], suggestion, doubt, score.odds, duplicate))
+            probability = min(score.odds * score.label_probability, doubt)
+            photo = photos[score.photo]
+            suspects.append(Suspect(photo, suggestion, doubt, score.odds, probability, duplicate))
     return suspects
 
 

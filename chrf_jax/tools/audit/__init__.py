@@ -1,1 +1,0 @@
-"""`chrf audit`: wrong labels, duplicates and small classes. Start reading at audit.py."""

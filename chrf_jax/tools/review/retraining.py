@@ -1,0 +1,32 @@
+"""Works out the command that trains on the saved tables. The page adds their names to it."""
+
+import shlex
+
+from chrf_jax.data.options import Options
+from chrf_jax.runs.run import Run
+from chrf_jax.settings.data import DataSettings
+from chrf_jax.tools.review.label_tables import LabelTable
+from chrf_jax.utils.taxonomy import Names
+
+
+def start(run: Run, data: DataSettings) -> str:
+    """data: the settings under which the labelled photos were read."""
+    words = ["chrf", "train", f"--config={run.folder}"]
+    if run.settings.data.taxonomy != data.taxonomy:
+        words.append(f"--config.data.taxonomy={data.taxonomy}")
+    return shlex.join(words)
+
+
+def flags_as_first_root(table: LabelTable, data: DataSettings) -> str:
+    """The settings that name columns must fit the first root, so they change with it."""
+    options = Options.of(data)
+    changes: dict[str, Names] = {}
+    if options.levels != table.columns.levels:
+        changes["level_columns"] = table.columns.levels
+    if options.image != table.columns.image and (options.image or len(table.columns.image) > 1):
+        changes["image_column"] = table.columns.image
+    if options.group and options.group != table.columns.group:
+        changes["group_column"] = table.columns.group
+    if any(condition.column not in table.spelt.headings for condition in options.where):
+        changes["where"] = ()
+    return " ".join(options.flag(key, ",".join(names)) for key, names in changes.items())
