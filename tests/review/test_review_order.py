@@ -31,7 +31,7 @@ def test_the_lazy_search_picks_what_a_full_one_does():
     rng = np.random.default_rng(0)
     photos = similarity.unit(rng.normal(size=(40, 6)))
     cosines, weights, covered = photos @ photos.T, rng.random(40), np.zeros(40)
-    for pick in order.by_cover(cosines, weights, covered)[:15]:
+    for pick in list(order.by_cover(cosines, weights, covered))[:15]:
         assert pick == (np.maximum(cosines, covered) @ weights).argmax()
         covered = np.maximum(cosines[pick], covered)
 

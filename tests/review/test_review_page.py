@@ -13,6 +13,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import chrf_jax
+from chrf_jax.data import splits
 from chrf_jax.main import main
 
 pytestmark = pytest.mark.slow
@@ -119,19 +120,14 @@ def test_from_the_keyboard_to_a_new_model(survey, page, command, tmp_path):
     command(*page.paste(), f"--workdir={tmp_path / 'run'}")
     run = chrf_jax.load(tmp_path / "run").run
     assert {("food", "fruit", "nut", ODD), ("empty",) * 4} < set(run.taxonomy.paths)
-    listed = command("data", *run.settings.data.root.split(","), "--format=csv", *run_flags(run))
-    new = [row for row in csv.DictReader(listed.out.splitlines()) if "Ann's" in row["path"]]
+    new = [record for record in splits.opened(run.settings.data).records() if record.source]
     by_person = [card["path"] for card in (*cards[:4], cards[6])] + ["south/beet-59.jpg"]
-    assert sorted(row["path"] for row in new) == sorted(str(data / path) for path in by_person)
+    assert {record.image for record in new} == {str(data / path) for path in by_person}
 
     # The next round asks for none of those again.
     shown = command("review", tmp_path / "run", data, f"--output={tmp_path / 'again'}")
     assert "Photos to review: 52." in shown.out and "decided already: 8." in shown.out
     (data / saved.name).unlink()
-
-
-def run_flags(run):
-    return [f"--config.data.level_columns={run.settings.data.level_columns}"]
 
 
 def test_no_photo_is_decided_by_accident(survey, page):

@@ -6,6 +6,7 @@ A stray photo covers only itself, and a second frame of one scene adds nothing, 
 """
 
 import heapq
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,11 +27,11 @@ def most_useful_first(photos: np.ndarray, weights: np.ndarray, labelled: np.ndar
     candidates, rest = np.split(by_weight, [MOST_CANDIDATES])
     chosen = photos[candidates]
     covered = np.array([row.max(initial=0) for row in similarity.cosines(chosen, labelled)])
-    picks = by_cover(chosen @ chosen.T, weights[candidates], covered)
+    picks = list(by_cover(chosen @ chosen.T, weights[candidates], covered))
     return [*candidates[picks].tolist(), *rest.tolist()]
 
 
-def by_cover(cosines: np.ndarray, weights: np.ndarray, covered: np.ndarray) -> list[int]:
+def by_cover(cosines: np.ndarray, weights: np.ndarray, covered: np.ndarray) -> Iterator[int]:
     """cosines: [photos, photos]. covered: each one's cosine with the most like labelled photo."""
 
     def gain(photo: int) -> float:
@@ -39,13 +40,11 @@ def by_cover(cosines: np.ndarray, weights: np.ndarray, covered: np.ndarray) -> l
     # A gain can only shrink, so only the one on top needs to be worked out again.
     heap = [(-gain(photo), photo) for photo in range(len(weights))]
     heapq.heapify(heap)
-    picks = []
     while heap:
         _, photo = heapq.heappop(heap)
         renewed = -gain(photo), photo
         if heap and renewed > heap[0]:
             heapq.heappush(heap, renewed)
         else:
-            picks.append(photo)
+            yield photo
             covered = np.maximum(covered, cosines[photo])
-    return picks

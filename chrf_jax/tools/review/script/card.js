@@ -2,7 +2,7 @@
 
 import { calibrated, isAudit, photos, sightings } from "./data.js";
 import { afterMerges, outcome } from "./decisions.js";
-import { element } from "./dom.js";
+import { breakable, element } from "./dom.js";
 import { isSame, nameOf, withoutRepeats } from "./names.js";
 
 export function picture(photo, suffix = "") {
@@ -28,7 +28,8 @@ export function refresh(made, photo) {
   made.querySelector(".words").replaceChildren(state(photo), guesses(photo));
   made.querySelectorAll("figcaption").forEach((caption, place) => {
     const { names } = outcome(photos[photo.similar[place]]);
-    caption.textContent = nameOf(names);
+    caption.replaceChildren(...breakable(nameOf(names)));
+    caption.title = nameOf(names);
   });
 }
 
@@ -84,7 +85,7 @@ function guesses(photo) {
       "button",
       { tabIndex: -1, title },
       element("kbd", {}, String(place + 1)),
-      element("span", { className: "name" }, nameOf(names)),
+      element("span", { className: "name" }, ...breakable(nameOf(names))),
       element("span", { className: "sureness" }, sureness),
     );
     button.classList.toggle("suggested", isSame(guess.names, photo.suggestion));

@@ -1,6 +1,6 @@
 // Charts the sightings by class, by folder and by day, as they stand with the decisions so far.
 
-import { listed, sightings } from "./data.js";
+import { levels, listed, sightings } from "./data.js";
 import { afterMerges, outcome } from "./decisions.js";
 import { byId, element, number } from "./dom.js";
 import { isInFolder, onlyClass, onlyFolder } from "./filters.js";
@@ -27,6 +27,12 @@ function seenIn(photos) {
     folder: photos[0].folder,
     day: days.sort()[0],
   }));
+}
+
+function classLabel({ names }) {
+  if (!names.length) return "(undecided)";
+  const isCoarse = names.length < levels.length;
+  return isCoarse ? `${nameOf(names)} (${levels[names.length - 1]} only)` : nameOf(names);
 }
 
 function tally(found, labelOf) {
@@ -87,7 +93,7 @@ export function showCounts() {
     .filter((photos) => isInFolder(photos[0]))
     .flatMap(seenIn)
     .filter(({ names }) => startsWith(names, afterMerges(onlyClass)));
-  const byClass = tally(found, ({ names }) => (names.length ? nameOf(names) : "(undecided)"));
+  const byClass = tally(found, classLabel);
   const byFolder = tally(found, ({ folder }) => folder || "(the top folder)");
   const dated = found.filter(({ day }) => day);
   byId("charts").replaceChildren(

@@ -1,9 +1,10 @@
 // What the person can decide, and which photos a decision is for.
 
+import { picture } from "./card.js";
 import { askForMerge, askForName, emptyClass } from "./choosing.js";
 import { photos } from "./data.js";
 import * as decisions from "./decisions.js";
-import { counted, notify } from "./dom.js";
+import { byId, counted, notify } from "./dom.js";
 import { leadingNames } from "./filters.js";
 import * as grid from "./grid.js";
 import { keyOf, nameOf } from "./names.js";
@@ -88,7 +89,9 @@ export async function name() {
   const chosen = targets({ withSighting: true });
   if (!chosen.length) return;
   const likeliest = chosen[0].guesses.map((guess) => decisions.afterMerges(guess.names));
+  byId("subject").append(picture(chosen[0])); // since the question may hide its card
   const names = await askForName(`Name ${counted(chosen.length, "photo")}`, likeliest);
+  byId("subject").replaceChildren();
   decide(chosen, () => named(names));
 }
 

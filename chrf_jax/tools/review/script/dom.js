@@ -8,6 +8,9 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+// Lets a line break after each underscore, as it would at a space.
+export const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+
 export const number = (count) => count.toLocaleString("en");
 
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;

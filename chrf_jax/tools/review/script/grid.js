@@ -84,9 +84,10 @@ function lay() {
   const style = getComputedStyle(grid);
   const pixels = (name) => Number(style.getPropertyValue(name));
   const gap = pixels("--gap");
-  const room = grid.clientWidth + gap;
-  const count = Math.max(1, Math.floor(room / (pixels("--least-width") + gap)));
-  layout = { gap, columns: count, stride: room / count, step: pixels("--card-height") + gap };
+  const width = grid.clientWidth;
+  const count = Math.max(1, Math.floor((width + gap) / (pixels("--least-width") + gap)));
+  const stride = (width + gap) / count; // from one card to the next across, and `step` is down
+  layout = { width, gap, columns: count, stride, step: pixels("--card-height") + gap };
   grid.style.height = `${Math.ceil(shown.length / count) * layout.step}px`;
   cards.clear();
   grid.replaceChildren();
@@ -132,5 +133,7 @@ grid.classList.toggle("audit", isAudit);
 grid.classList.toggle("without-similar", !listed.some((photo) => photo.similar.length));
 window.addEventListener("scroll", () => layout && draw());
 window.addEventListener("resize", () => {
-  if (layout) lay();
+  // A phone changes the height whenever its address bar slides away.
+  if (layout?.width === grid.clientWidth) draw();
+  else if (layout) lay();
 });
