@@ -216,6 +216,23 @@ def test_a_model_s_guesses_in_a_table_never_become_labels(
     assert [str(record.image).rpartition("/")[2] for record in new] == [accepted]
 
 
+def test_each_box_of_a_photo_is_decided_by_itself(finished, page, command, tmp_path):
+    pair = Image.new("RGB", (200, 50), COLOURS["gala"])
+    pair.paste(COLOURS["beet"], (100, 0, 200, 50))
+    pair.save(tmp_path / "pair.png")
+    rows = "file,sighting,x,y,w,h", "pair.png,s1,20,10,30,30", "pair.png,s1,150,10,30,30"
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+    command("review", finished("solved"), tmp_path / "boxes.csv", f"--output={tmp_path / 'out'}")
+    with Image.open(tmp_path / "out/pictures/1.jpg") as crop:
+        assert np.abs(np.asarray(crop, int) - COLOURS["beet"]).max() < 10
+    page.open(tmp_path / "out")
+    page.press("j", "n", "bana", Keys.ENTER)
+    page.save()
+    dataset = page.pasted_training_reads()
+    (new,) = [record for record in dataset.records() if record.source]
+    assert (new.box.left, dataset.taxonomy.path(new.labels)[-1]) == (0.75, "banana")
+
+
 def test_twenty_thousand_photos_make_only_a_screenful_of_cards(survey, page, tmp_path):
     folder = shutil.copytree(survey[1], tmp_path / "page", ignore=shutil.ignore_patterns("*.js"))
     html = (folder / "index.html").read_text("utf-8")

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def answer(model: Model, listed: Sequence[Card], accuracy: float | None) -> np.n
     calibration = model.calibrator.calibration
     rule = selective.rule_for(calibration, accuracy=accuracy)
     maker = entries.EntryMaker(model.run.taxonomy, rule, calibrated=True, top_k=GUESSES)
-    sightings = cards.by_sighting(listed, range(len(listed)))
+    sightings = list(_answered_together(listed))
     numbers = list(itertools.chain.from_iterable(sightings))
     embeddings: list[np.ndarray] = [np.empty(0)] * len(listed)
 
@@ -44,6 +44,17 @@ def answer(model: Model, listed: Sequence[Card], accuracy: float | None) -> np.n
                 assert photo.embedding is not None
                 embeddings[number] = similarity.narrowed(photo.embedding)[0]
     return np.stack(embeddings)
+
+
+def _answered_together(listed: Sequence[Card]) -> Iterator[list[int]]:
+    """If a photo has several boxes they stay apart, since the mean of fox and hare is neither."""
+    for sighting in cards.by_sighting(listed, range(len(listed))):
+        if len({str(listed[number].record.image) for number in sighting}) == len(sighting):
+            yield sighting
+            continue
+        for number in sighting:
+            listed[number].is_apart = True
+            yield [number]
 
 
 def embed(model: Model, listed: Sequence[Card]) -> np.ndarray:

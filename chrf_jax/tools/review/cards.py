@@ -27,6 +27,7 @@ class Card:
     answer: Names = ()  # as far down as the model is sure
     suggestion: Names = ()  # what accepting gives it
     box: Box | None = None  # of its subject
+    is_apart: bool = False  # from the others of its sighting, which may show other subjects
     doubtful: bool = False
     unknown: bool = False
     likely_wrong: bool = False  # of the label
@@ -49,14 +50,18 @@ def is_prepared(record: Record) -> bool:
 def whole_path(record: Record) -> str:
     """Gives a path that holds wherever a table is put. Prepared data knows only the ids."""
     by_id = is_prepared(record) or downloads.is_url(record.id)
-    return record.id if by_id else str(record.image)
+    return record.photo_id if by_id else str(record.image)
 
 
 def by_sighting(cards: Sequence[Card], order: Iterable[int]) -> list[list[int]]:
-    """Gathers the numbers of each sighting's cards where the first of them stands in the order."""
-    sightings: dict[str | int, list[int]] = {}
+    """Gathers the numbers of each sighting's cards where the first of them stands in the order.
+
+    The boxes of one photo are a sighting too.
+    """
+    sightings: dict[str, list[int]] = {}
     for number in order:
-        sightings.setdefault(cards[number].record.group or number, []).append(number)
+        record = cards[number].record
+        sightings.setdefault(record.group or str(record.image), []).append(number)
     return list(sightings.values())
 
 

@@ -2,19 +2,21 @@
 
 import dataclasses
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from etils import epath
 
-from chrf_jax.data import matching, placeholders, rows
+from chrf_jax.data import box_columns, given_boxes, matching, placeholders, rows
 from chrf_jax.data.dataset import Record, split_in
-from chrf_jax.data.locating import Finder, Located
+from chrf_jax.data.locating import Finder
+from chrf_jax.data.options import Options
 from chrf_jax.settings.data import DataSettings
 from chrf_jax.tools.review import cards, spelling
 from chrf_jax.tools.review.cards import Card, Subject
-from chrf_jax.utils import user_tables
+from chrf_jax.utils import boxes, user_tables
 from chrf_jax.utils.taxonomy import Names, Taxonomy, plain, trimmed
 from chrf_jax.utils.user_tables import Table
 
@@ -53,6 +55,7 @@ class LabelTable:
     columns: Columns
     entries: list[Entry]
     original: epath.Path | None = None  # the user's file, at whose folder its paths start
+    has_boxes: bool = False
 
     def place_of(self, heading: str) -> int:
         return self.spelt.headings.index(heading)
@@ -65,6 +68,8 @@ def listing(listed: Sequence[Card], paths: Sequence[str], levels: Names) -> Labe
         by_heading["split"] = [card.split for card in listed]
     if any(card.record.group for card in listed):
         by_heading[GROUP] = [card.record.group for card in listed]
+    if any(card.record.box for card in listed):
+        by_heading["box"] = [boxes.as_text(card.record.box or ()) for card in listed]
     for depth, level in enumerate(levels):
         by_heading[level] = ["".join(card.label[depth : depth + 1]) for card in listed]
     by_heading[rows.DECIDED_BY] = [""] * len(listed)
@@ -80,12 +85,12 @@ def listing(listed: Sequence[Card], paths: Sequence[str], levels: Names) -> Labe
     ]
     group = (GROUP,) if GROUP in by_heading else ()
     columns = Columns(("path",), tuple(map(user_tables.heading, levels)), group)
-    return LabelTable(spelt, columns, entries)
+    return LabelTable(spelt, columns, entries, has_boxes="box" in by_heading)
 
 
-def own(table: Table, columns: Columns, tree: Taxonomy, data: DataSettings) -> LabelTable:
+def own(table: Table, columns: Columns, tree: Taxonomy, options: Options) -> LabelTable:
     """Takes the user's table as it is, and adds the columns that a review needs and it lacks."""
-    read_names = _names_reader(columns.levels, tree, data)
+    read_names = _names_reader(columns.levels, tree, options.settings)
     rows_names = [read_names(row) for _, row in table.dicts()]
     guessed_columns = _are_predictions(table, columns.levels)
     spelt = spelling.of_table(table)
@@ -93,8 +98,8 @@ def own(table: Table, columns: Columns, tree: Taxonomy, data: DataSettings) -> L
 
     entries = []
     deciders = []
-    for (line, row), photo, (_, label) in zip(
-        table.dicts(), _located(table, columns.image), rows_names, strict=True
+    for (line, row), record, (_, label) in zip(
+        table.dicts(), _records(table, columns.image, options), rows_names, strict=True
     ):
         guessing = [name for name in statuses if plain(row.get(name, "")) in rows.GUESSES]
         state: State = "labelled" if label else "open"
@@ -103,11 +108,11 @@ def own(table: Table, columns: Columns, tree: Taxonomy, data: DataSettings) -> L
         elif label and (guessing or guessed_columns):
             state = "guessed"
         deciders.append(rows.BY_MODEL if state == "guessed" and guessed_columns else "")
-        if photo:
+        if record:
             left_out = plain(row.get(rows.LEFT_OUT, ""))
             entry = Entry(
                 line,
-                Record(photo.id, photo.file, ()),
+                record,
                 state,
                 label if state == "labelled" else (),
                 left_out if left_out in rows.LEFT_OUT_AS else "",
@@ -120,7 +125,8 @@ def own(table: Table, columns: Columns, tree: Taxonomy, data: DataSettings) -> L
         add_column(spelt, table, level, cells)
     add_column(spelt, table, rows.DECIDED_BY, deciders)
     add_column(spelt, table, rows.LEFT_OUT, [""] * len(table.rows))
-    return LabelTable(spelt, columns, entries, table.file)
+    has_boxes = any(entry.record.box for entry in entries)
+    return LabelTable(spelt, columns, entries, table.file, has_boxes)
 
 
 def add_column(spelt: spelling.Spelt, table: Table, heading: str, cells: Sequence[str]) -> None:
@@ -141,12 +147,19 @@ def add_column(spelt: spelling.Spelt, table: Table, heading: str, cells: Sequenc
     spelt.headings.extend([""] * (width - len(spelt.headings)) + [heading])
 
 
-def _located(table: Table, image: Names) -> list[Located | None]:
+def _records(table: Table, image: Names, options: Options) -> list[Record | None]:
+    """Gives each row's photo with its box, or None if the row names no photo."""
     paths = rows.paths_in(table, image)
     filled = list(filter(None, paths))
     splits = [split_in(table.file.stem) or ""] * len(filled)
-    photos = iter(Finder(table.file.parent).located(filled, splits, table.file))
-    return [next(photos) if path else None for path in paths]
+    photos = Finder(table.file.parent).located(filled, splits, table.file)
+    given = list(itertools.compress(box_columns.read(table, options), paths))
+    checked = given_boxes.in_shares([photo.file for photo in photos], given, options)
+    records = (
+        Record(photo.id, photo.file, ()).with_box(each.box if each else None)
+        for photo, each in zip(photos, checked, strict=True)
+    )
+    return [next(records) if path else None for path in paths]
 
 
 def _are_predictions(table: Table, levels: Names) -> bool:

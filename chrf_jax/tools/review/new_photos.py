@@ -87,10 +87,11 @@ def _from_table(
     options = Options(image, group=headings(request.group_column or ""), prefix="--")
     listed = _table_in(files.absolute(request.named[0]))
     image = columns.image(listed, Finder(listed.file.parent), options)
-    group = columns.group(listed, options) or columns.group(listed, _lenient(data))
+    as_in_training = Options.of(data)._replace(strict=False)
+    group = columns.group(listed, options) or columns.group(listed, as_in_training)
     shared = (each.columns.levels for each in earlier if each.columns.levels[-1] in listed.header)
     levels = next(shared, tuple(map(user_tables.heading, tree.levels)))
-    table = label_tables.own(listed, Columns(image, levels, group), tree, data)
+    table = label_tables.own(listed, Columns(image, levels, group), tree, as_in_training)
 
     lines = [line for line, _ in listed.rows]
     groups = dict(zip(lines, rows.groups_in(listed, group, options), strict=True))
@@ -110,11 +111,6 @@ def _from_table(
         log.warning("A name in %s is part of a path, so the page saves a new table.", listed)
         return found, None
     return found, table
-
-
-def _lenient(data: DataSettings) -> Options:
-    """Takes the run's own column of groups, if the table has it."""
-    return Options(group=headings(data.group_column), strict=False)
 
 
 def _in_sightings(listed: list[Card], request: Request, data: DataSettings) -> list[Card]:

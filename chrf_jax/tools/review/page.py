@@ -129,6 +129,7 @@ def _photo(card: Card, classes: Mapping[Names, int]) -> Json:
         "guesses": [(classes[names], round(sureness, 3)) for names, sureness in card.guesses],
         "answer": classes[card.answer],
         "suggestion": classes[card.suggestion],
+        "apart": card.is_apart,
         "doubtful": card.doubtful,
         "unknown": card.unknown,
         "likelyWrong": card.likely_wrong,
@@ -146,7 +147,7 @@ def _anonymous(card: Card) -> Card:
 
 def _short_paths(listed: Sequence[Card]) -> list[str]:
     """A table of these finds its photos once it lies in their folder."""
-    ids = [card.record.id.removeprefix(f"{card.record.source + 1}:") for card in listed]
+    ids = [card.record.photo_id.removeprefix(f"{card.record.source + 1}:") for card in listed]
     short = privacy.shortened(ids)
     return [short[each] for each in ids]
 

@@ -29,4 +29,7 @@ def flags_as_first_root(table: LabelTable, data: DataSettings) -> str:
         changes["group_column"] = table.columns.group
     if any(condition.column not in table.spelt.headings for condition in options.where):
         changes["where"] = ()
+    names_other_boxes = options.box_file or not table.original
+    if table.has_boxes and data.boxes and names_other_boxes:
+        changes["boxes"] = ()
     return " ".join(options.flag(key, ",".join(names)) for key, names in changes.items())

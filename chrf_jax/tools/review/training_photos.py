@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,15 +50,39 @@ def roots(dataset: Dataset, labelled: Sequence[Card], data: DataSettings) -> lis
     found = []
     for number, path in enumerate(str(files.absolute(path)) for path in named):
         listed = [card for card in labelled if card.record.source == number]
-        own = None
-        with contextlib.suppress(UserError):  # it can be read only together with its folder
-            own = _own_table(dataset.reading.sources[number], path, dataset, data)
-        subjects = {cards.subject_of(card.record) for card in listed}
-        if not own or subjects - {entry.subject for entry in own.entries}:
-            paths = [cards.whole_path(card.record) for card in listed]
-            own = label_tables.listing(listed, paths, dataset.taxonomy.levels)
-        found.append(Root(path, own))
+        found.append(
+            Root(path, _table_of(listed, dataset.reading.sources[number], path, dataset, data))
+        )
     return found
+
+
+def _table_of(
+    listed: Sequence[Card], source: str, root: str, dataset: Dataset, data: DataSettings
+) -> LabelTable:
+    # Boxes from a file of their own all have their photo's label, and so they share its row.
+    box_file = Options.of(data).box_file
+    share_rows = box_file and not source.startswith(str(files.absolute(box_file)))
+    in_row = defaultdict(list)
+    for card in listed:
+        box = None if share_rows else card.record.box
+        in_row[cards.subject(card.record.image, box)].append(card)
+
+    found = None
+    with contextlib.suppress(UserError):  # it can be read only together with its folder
+        found = _own_table(source, root, dataset, data)
+    if not found or in_row.keys() - {entry.subject for entry in found.entries}:
+        firsts = [
+            dataclasses.replace(first, record=first.record._replace(box=box))
+            for (_, box), (first, *_) in in_row.items()
+        ]
+        paths = [cards.whole_path(first.record) for first, *_ in in_row.values()]
+        found = label_tables.listing(firsts, paths, dataset.taxonomy.levels)
+
+    entries = []
+    for entry in found.entries:
+        records = [card.record for card in in_row[entry.subject]] or [entry.record]
+        entries += [entry._replace(record=record) for record in records]
+    return dataclasses.replace(found, entries=entries)
 
 
 def _own_table(source: str, root: str, dataset: Dataset, data: DataSettings) -> LabelTable | None:
@@ -78,7 +103,7 @@ def _own_table(source: str, root: str, dataset: Dataset, data: DataSettings) -> 
     if is_one_hot or set(found.levels) & set(found.image) or len(found.levels) > len(levels):
         return None
     columns = Columns(found.image, _for_each_level(found.levels, levels), found.group)
-    own = label_tables.own(listed, columns, tree, data)
+    own = label_tables.own(listed, columns, tree, options)
     own.entries = [entry for entry in own.entries if entry.state == "labelled" or entry.left_out]
     return own
 

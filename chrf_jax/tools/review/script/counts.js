@@ -1,6 +1,6 @@
 // Charts the sightings by class, by folder and by day, as they stand with the decisions so far.
 
-import { levels, listed, sightings } from "./data.js";
+import { groupedBy, levels, listed, sightings } from "./data.js";
 import { afterMerges, outcome } from "./decisions.js";
 import { byId, element, number } from "./dom.js";
 import { isInFolder, onlyClass, onlyFolder } from "./filters.js";
@@ -88,8 +88,9 @@ function columns(counts) {
 }
 
 export function showCounts() {
-  const alone = listed.filter((photo) => !photo.sighting).map((photo) => [photo]);
-  const found = [...sightings.values(), ...alone]
+  const alone = listed.filter((photo) => !photo.sighting);
+  const byFile = groupedBy(alone, (photo) => `${photo.folder}/${photo.path}`); // it may have boxes
+  const found = [...sightings.values(), ...byFile.values()]
     .filter((photos) => isInFolder(photos[0]))
     .flatMap(seenIn)
     .filter(({ names }) => startsWith(names, afterMerges(onlyClass)));

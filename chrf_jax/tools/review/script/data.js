@@ -29,9 +29,15 @@ export const photos = page.photos.map((photo, number) => ({
 // The others are labelled photos that are only shown for comparison.
 export const listed = page.order.map((number) => photos[number]);
 
-// The photos of each sighting, in the order in which they are listed.
-export const sightings = new Map();
-for (const photo of listed.filter((each) => each.sighting)) {
-  if (!sightings.has(photo.sighting)) sightings.set(photo.sighting, []);
-  sightings.get(photo.sighting).push(photo);
+export function groupedBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
+    groups.get(keyOf(item)).push(item);
+  }
+  return groups;
 }
+
+// The photos of each sighting, in the order in which they are listed.
+export const sightings = groupedBy(listed, (photo) => photo.sighting);
+sightings.delete("");

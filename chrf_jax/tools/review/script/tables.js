@@ -23,7 +23,7 @@ function newCells(table, photo, state, guessStatuses) {
     cells.set(table.decidedBy, decider);
   };
 
-  if (isDecidedHere) cells.set(table.leftOut, leftOut);
+  if (isDecidedHere && leftOut !== photo.leftOut) cells.set(table.leftOut, leftOut);
   if (state === "labelled") {
     const from = table.levels.findIndex((_, depth) => names[depth] !== photo.label[depth]);
     if (from >= 0) write(names, "person", from);
