@@ -3,7 +3,7 @@
 // A step has an `id` and a `summary`. It has either `changes`, each of which gives some `photos`
 // their `names` or a reason for being `leftOut`, or a `merge` of one class `into` another.
 
-import { classes, key } from "./data.js";
+import { classes, key, photos } from "./data.js";
 import { keyOf, startsWith } from "./names.js";
 import { recall, remember } from "./storage.js";
 
@@ -13,6 +13,7 @@ let steps = [];
 let savedStep = null; // the id of the last step in the table that was saved last
 let decided = new Map(); // by a photo's number, the last change to it
 let merges = [];
+let outcomes = []; // by a photo's number, as far as they have been asked for
 
 export const events = new EventTarget();
 
@@ -22,6 +23,7 @@ function replay() {
     for (const number of change.photos) decided.set(number, change);
   }
   merges = steps.filter((step) => step.merge);
+  outcomes = new Array(photos.length);
   events.dispatchEvent(new Event("change"));
 }
 
@@ -67,6 +69,11 @@ export function afterMerges(names) {
 
 // What holds for a photo now. `by` is "person", "model" or, if it is undecided, "".
 export function outcome(photo) {
+  outcomes[photo.number] ??= workedOut(photo);
+  return outcomes[photo.number];
+}
+
+function workedOut(photo) {
   const change = decided.get(photo.number);
   const isDecidedHere = Boolean(change);
   const leftOut = change ? (change.leftOut ?? "") : photo.leftOut;
