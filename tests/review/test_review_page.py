@@ -125,9 +125,16 @@ def test_from_the_keyboard_to_a_new_model(survey, page, command, tmp_path):
     assert {record.image for record in new} == {str(data / path) for path in by_person}
 
     # The next round asks for none of those again.
-    shown = command("review", tmp_path / "run", data, f"--output={tmp_path / 'again'}")
+    shown = command("review", tmp_path / "run", data / "survey.csv", f"--output={tmp_path}/again")
     assert "Photos to review: 52." in shown.out and "decided already: 8." in shown.out
     (data / saved.name).unlink()
+    page.open(tmp_path / "again")
+    (again,) = page.save()
+    renewed = csv.DictReader(again.read_text("utf-8-sig").splitlines()[2:], delimiter=";")
+    for row in renewed:
+        first = rows[row["Photo"]]
+        if row["Photo"] in by_person or first["left_out"]:
+            assert (row["Sort"], row["left_out"]) == (first["Sort"], first["left_out"])
 
 
 def test_no_photo_is_decided_by_accident(survey, page):

@@ -50,9 +50,8 @@ def roots(dataset: Dataset, labelled: Sequence[Card], data: DataSettings) -> lis
     found = []
     for number, path in enumerate(str(files.absolute(path)) for path in named):
         listed = [card for card in labelled if card.record.source == number]
-        found.append(
-            Root(path, _table_of(listed, dataset.reading.sources[number], path, dataset, data))
-        )
+        source = dataset.reading.sources[number]
+        found.append(Root(path, _table_of(listed, source, path, dataset, data)))
     return found
 
 
@@ -71,11 +70,11 @@ def _table_of(
     with contextlib.suppress(UserError):  # it can be read only together with its folder
         found = _own_table(source, root, dataset, data)
     if not found or in_row.keys() - {entry.subject for entry in found.entries}:
-        firsts = [
-            dataclasses.replace(first, record=first.record._replace(box=box))
-            for (_, box), (first, *_) in in_row.items()
-        ]
-        paths = [cards.whole_path(first.record) for first, *_ in in_row.values()]
+        firsts = []
+        paths = []
+        for (_, box), (first, *_) in in_row.items():
+            firsts.append(dataclasses.replace(first, record=first.record._replace(box=box)))
+            paths.append(cards.whole_path(first.record))
         found = label_tables.listing(firsts, paths, dataset.taxonomy.levels)
 
     entries = []

@@ -23,12 +23,13 @@ function newCells(table, photo, state, guessStatuses) {
     cells.set(table.decidedBy, decider);
   };
 
-  if (isDecidedHere && leftOut !== photo.leftOut) cells.set(table.leftOut, leftOut);
+  if (leftOut || photo.leftOut) cells.set(table.leftOut, leftOut);
   if (state === "labelled") {
     const from = table.levels.findIndex((_, depth) => names[depth] !== photo.label[depth]);
     if (from >= 0) write(names, "person", from);
     else if (isDecidedHere) cells.set(table.decidedBy, "person");
-  } else if (isDecidedHere && !leftOut) {
+  } else if (by === "person" && !leftOut) {
+    // This may be from an earlier review, whose table the run was trained on.
     write(names, "person");
     for (const column of guessStatuses) cells.set(column, "validated");
   } else if (state !== "guessed") {
