@@ -104,5 +104,7 @@ def _plain(value: object) -> str:
     """A list of one name is that name. A longer one stays JSON, which is never a name."""
     if not isinstance(value, list):
         return "" if isinstance(value, dict) else text(value)
-    items = list(dict.fromkeys(text(item) for item in value if not isinstance(item, dict | list)))
+    items = [text(item) for item in value if not isinstance(item, dict | list)]
+    if any(isinstance(item, str) for item in value):  # the numbers of a box may repeat
+        items = list(dict.fromkeys(items))
     return json.dumps(items) if len(items) > 1 else "".join(items)
