@@ -223,6 +223,22 @@ def test_a_model_s_guesses_in_a_table_never_become_labels(
     assert [str(record.image).rpartition("/")[2] for record in new] == [accepted]
 
 
+@pytest.mark.parametrize("each_browser", ["chromium"], indirect=True)
+def test_one_label_joins_class_folders_under_a_taxonomy(tiny, survey, page, command, tmp_path):
+    for number, (sort, colour) in enumerate(list(COLOURS.items()) * 5):
+        write_photo(tmp_path / f"flat/{sort}/{number}.jpg", colour, number)
+    (tmp_path / "flat/taxonomy.csv").write_text("kind,sort\nfruit,gala\nfruit,banana\nroot,beet\n")
+    flags = [flag for flag in tiny["solved"] if not re.search("level_columns|data.root", flag)]
+    command("train", *flags, f"--config.data.root={tmp_path}/flat", f"--workdir={tmp_path}/run")
+    command("review", tmp_path / "run", survey[0] / "south", f"--output={tmp_path / 'review'}")
+    page.open(tmp_path / "review")
+    page.press("n", "fig", Keys.ENTER, "fruit", Keys.ENTER)
+    page.save()
+    dataset = page.pasted_training_reads()
+    photos = Counter(dataset.taxonomy.path(record.labels) for record in dataset.records())
+    assert photos[("fruit", "fig")] == 1 and photos[("root", "beet")] == 5
+
+
 def test_each_box_of_a_photo_is_decided_by_itself(finished, page, command, tmp_path):
     pair = Image.new("RGB", (200, 50), COLOURS["gala"])
     pair.paste(COLOURS["beet"], (100, 0, 200, 50))

@@ -2,48 +2,72 @@
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from chrf_jax.data.dataset import Record
+from chrf_jax.data import taxa
 from chrf_jax.evaluation import selective
-from chrf_jax.inference import entries
+from chrf_jax.inference.backend import Predictions
+from chrf_jax.inference.closer_look import Look
+from chrf_jax.inference.entries import EntryMaker, Scores
 from chrf_jax.inference.model import Model, in_jax
-from chrf_jax.methods.prediction import Prediction
 from chrf_jax.tools.review import cards, similarity
 from chrf_jax.tools.review.cards import Card
-from chrf_jax.utils.boxes import Box
+from chrf_jax.utils.arrays import map_arrays
+from chrf_jax.utils.boxes import WHOLE
+from chrf_jax.utils.taxonomy import Names, Taxonomy
 
 GUESSES = 3
 
 
 def answer(model: Model, listed: Sequence[Card], accuracy: float | None) -> np.ndarray:
     """Gives the photos of a sighting one answer, as `predict` does. Returns their embeddings."""
-    calibration = model.calibrator.calibration
-    rule = selective.rule_for(calibration, accuracy=accuracy)
-    maker = entries.EntryMaker(model.run.taxonomy, rule, calibrated=True, top_k=GUESSES)
+    rule = selective.rule_for(model.calibrator.calibration, accuracy=accuracy)
+    maker = EntryMaker(model.run.taxonomy, rule, calibrated=True, top_k=GUESSES)
+    empty = _empty_class(model.run.taxonomy)
     sightings = list(_answered_together(listed))
-    numbers = list(itertools.chain.from_iterable(sightings))
-    embeddings: list[np.ndarray] = [np.empty(0)] * len(listed)
-
-    with contextlib.closing(_scores(model, [listed[n].record for n in numbers])) as scored:
+    in_turn = [listed[number] for sighting in sightings for number in sighting]
+    embeddings = {}
+    with contextlib.closing(_scores(model, in_turn)) as scored:
         for sighting in sightings:
             photos = list(itertools.islice(scored, len(sighting)))
             entry = maker.entry(photos)
-            finest = entry["levels"][model.levels[-1]]
-            guesses = [(tuple(guess["lineage"]), guess["probability"]) for guess in finest]
             for number, photo in zip(sighting, photos, strict=True):
-                card = listed[number]
-                card.guesses = guesses
-                card.answer = tuple(entry["answer"]["lineage"]) if entry["answer"] else ()
-                card.suggestion = card.label or guesses[0][0]
-                card.doubtful = len(card.answer) < len(model.levels)
-                card.unknown = entry["unknown"]
-                card.box = photo.box
-                assert photo.embedding is not None
-                embeddings[number] = similarity.narrowed(photo.embedding)[0]
-    return np.stack(embeddings)
+                _note_answer(listed[number], entry)
+                if photo.shows_nothing:
+                    _note_emptiness(listed[number], empty)
+                embeddings[number] = np.asarray(photo.embedding)
+        next(scored, None)  # which finishes the progress bar
+    return np.vstack([embeddings[number] for number in range(len(listed))])
+
+
+def _note_answer(card: Card, entry: dict[str, Any]) -> None:
+    *_, finest = entry["levels"].values()
+    card.guesses = [(tuple(guess["lineage"]), guess["probability"]) for guess in finest]
+    card.answer = tuple(entry["answer"]["lineage"]) if entry["answer"] else ()
+    card.suggestion = card.label or card.guesses[0][0]
+    card.doubtful = len(card.answer) < len(entry["levels"])
+    card.unknown = entry["unknown"]
+
+
+def _note_emptiness(card: Card, empty: Names) -> None:
+    """An empty frame must not get its sighting's name, or a model would learn the background."""
+    others = [guess for guess in card.guesses if guess[0] != empty]
+    card.guesses = [(empty, None), *others][:GUESSES]
+    card.answer = ()
+    card.suggestion = card.label or empty
+    card.looks_empty = True
+    card.is_apart = True
+    card.doubtful = False
+    card.unknown = False
+
+
+def _empty_class(tree: Taxonomy) -> Names:
+    known = (path for path in tree.paths if path[-1].lower() in taxa.NOTHING_THERE)
+    return next(known, taxa.NOTHING_THERE[:1] * len(tree.levels))
 
 
 def _answered_together(listed: Sequence[Card]) -> Iterator[list[int]]:
@@ -59,27 +83,27 @@ def _answered_together(listed: Sequence[Card]) -> Iterator[list[int]]:
 
 def embed(model: Model, listed: Sequence[Card]) -> np.ndarray:
     """Finds only the photos' subjects, and returns their embeddings."""
-    embeddings = []
-    for card, photo in zip(listed, _scores(model, [card.record for card in listed]), strict=True):
-        card.box = photo.box
-        assert photo.embedding is not None
-        embeddings.append(similarity.narrowed(photo.embedding)[0])
-    return np.stack(embeddings)
+    return np.vstack([np.asarray(photo.embedding) for photo in _scores(model, listed)])
 
 
-def boxes_in(prediction: Prediction) -> list[Box | None]:
-    """Gives the subject that the model found in each photo of a batch, if it looks for one."""
-    found = getattr(prediction, "box", None)
-    if found is None:
-        return [None] * len(prediction.paths)
-    return [Box(*sides) for sides in np.asarray(found).tolist()]
+def predictions(model: Model, listed: Sequence[Card]) -> Predictions:
+    """Goes by way of the trunk's cache, so that training on these photos finds them there.
+
+    It notes on each card the subject that was found.
+    """
+    backend = in_jax(model)
+    records = [card.record for card in listed]
+    for card, look in zip(listed, backend.looks(records), strict=True):
+        card.box = look.box
+    return backend.predict_records(records, embeddings=True)
 
 
-def _scores(model: Model, records: Sequence[Record]) -> Generator[entries.Scores, None, None]:
-    """Goes by way of the trunk's cache, so that training on these photos finds them there."""
-    given_boxes = (record.box for record in records)
-    with contextlib.closing(in_jax(model).predict_records(records, embeddings=True)) as batches:
+def _scores(model: Model, listed: Sequence[Card]) -> Generator[Scores, None, None]:
+    """Gives each photo's scores, with its embedding narrowed."""
+    with contextlib.closing(predictions(model, listed)) as batches:
         for batch in batches:
-            photos = entries.photo_by_photo([batch], model.calibrator, embeddings=True)
-            for photo, box in zip(photos, boxes_in(batch), strict=True):
-                yield photo._replace(box=next(given_boxes) or box)
+            narrow = similarity.narrowed(np.asarray(batch.embedding))
+            for row in range(len(narrow)):
+                look = Look(None, WHOLE, map_arrays(operator.itemgetter([row]), batch))
+                scores = Scores.of(look, model.calibrator, embeddings=False)
+                yield scores._replace(embedding=narrow[[row]])

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -53,7 +53,9 @@ def audit(run_folder: str, output: str, data_root: str | None, most_shown: int) 
     records = list(dataset.records())
     cache = in_jax(model).trunk_cache(records)
     clusters = duplicates.find(records, cache.grid) if cache else {}
-    features = scoring.stack_on_disk(_embeddings(model, labelled), len(labelled))
+    with contextlib.closing(answers.predictions(model, labelled)) as batches:
+        embeddings = (np.asarray(batch.embedding) for batch in batches)
+        features = scoring.stack_on_disk(embeddings, len(labelled))
     log.info("Checking each label against the other photos.")
     found = findings.find(dataset, features, clusters, run.settings.train.ridge_penalty, most_shown)
 
@@ -74,17 +76,6 @@ def audit(run_folder: str, output: str, data_root: str | None, most_shown: int) 
     texts = {name: tables.as_csv(rows(found)) for name, rows in listings.FILES.items()}
     page.write(folder, contents, texts)
     return summary
-
-
-def _embeddings(model: Model, labelled: Sequence[Card]) -> Iterator[np.ndarray]:
-    """Gives them batch by batch, and notes on each card the subject that was found."""
-    remaining = iter(labelled)
-    records = [card.record for card in labelled]
-    with contextlib.closing(in_jax(model).predict_records(records, embeddings=True)) as batches:
-        for batch in batches:
-            for box, card in zip(answers.boxes_in(batch), remaining, strict=False):
-                card.box = card.record.box or box
-            yield np.asarray(batch.embedding)
 
 
 def _find_similar(labelled: Sequence[Card], features: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from chrf_jax.data import downloads, prepared
 from chrf_jax.data.dataset import Record
-from chrf_jax.utils.boxes import Box
+from chrf_jax.utils.boxes import WHOLE, Box
 from chrf_jax.utils.taxonomy import Names
 
 SIMILAR = 3  # labelled photos that a card shows
@@ -23,13 +23,14 @@ class Card:
     label: Names = ()  # that a person gave before
     split: str = ""  # empty if the data brings none
     left_out: str = ""  # why, if an earlier review left it out
-    guesses: Sequence[tuple[Names, float]] = ()  # each with its probability, the best first
+    guesses: Sequence[tuple[Names, float | None]] = ()  # with probabilities, the best first
     answer: Names = ()  # as far down as the model is sure
     suggestion: Names = ()  # what accepting gives it
-    box: Box | None = None  # of its subject
+    box: Box = WHOLE  # of its subject
     is_apart: bool = False  # from the others of its sighting, which may show other subjects
     doubtful: bool = False
     unknown: bool = False
+    looks_empty: bool = False
     likely_wrong: bool = False  # of the label
     duplicates: int = 0  # the number of its set, if it has any
     similar: Sequence[int] = ()  # the numbers of labelled cards

@@ -119,7 +119,8 @@ def _duplicates(
     by_cluster = defaultdict(list)
     for photo in photos:
         digest = photo.record.digest
-        by_cluster[clusters.get(digest, digest)].append(photo)
+        # Two boxes in one photo are no duplicates.
+        by_cluster[clusters.get(digest, digest), photo.record.box].append(photo)
     sets = [members for members in by_cluster.values() if len(members) > 1]
     return sorted(sets, key=lambda members: (not disagree(members), -count_splits(members)))
 

@@ -93,7 +93,7 @@ def suspects(found: Findings) -> Rows:
 def duplicates(found: Findings) -> Rows:
     yield "set", "path", "label", "two_names", "exact_copy", "split", "group", "id", "label_lineage"
     for number, members in enumerate(found.duplicates, 1):
-        copies = Counter(photo.record.digest for photo in members)
+        copies = Counter(photo.record.key for photo in members)
         has_two_names = findings.disagree(members)
         for photo in members:
             yield (
@@ -101,7 +101,7 @@ def duplicates(found: Findings) -> Rows:
                 photo.path,
                 photo.names[-1],
                 _true_or_false(has_two_names),
-                _true_or_false(copies[photo.record.digest] > 1),
+                _true_or_false(copies[photo.record.key] > 1),
                 photo.split,
                 photo.record.group,
                 photo.record.id,

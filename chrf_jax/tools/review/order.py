@@ -13,7 +13,7 @@ import numpy as np
 from chrf_jax.tools.review import similarity
 
 MOST_CANDIDATES = 4000  # whose cosines with each other are in memory
-PERHAPS_EMPTY = 0.1  # the weight of a photo that looks empty or unknown, against one that does not
+PERHAPS_EMPTY = 0.1  # the weight of a photo that is unknown, or whose best guess is `empty`
 
 
 def doubt(best: float, second: float) -> float:

@@ -97,8 +97,10 @@ def _script() -> list[Markup]:
 def _public(contents: Contents) -> Json:
     """Classes are given by their numbers, and a card leaves out what is empty."""
     lineages = [lineage for level in contents.taxonomy.lineages for lineage in level]
-    for label in dict.fromkeys(card.label for card in contents.cards):
-        lineages += [label[:end] for end in range(1, len(label) + 1)]
+    others = [card.label for card in contents.cards]
+    others += [names for card in contents.cards for names, _ in card.guesses]
+    for names in dict.fromkeys(others):
+        lineages += [names[:end] for end in range(1, len(names) + 1)]
     classes = {names: number for number, names in enumerate(dict.fromkeys([(), *lineages]))}
 
     listed = [_anonymous(card) for card in contents.cards[: len(contents.order)]]
@@ -126,12 +128,13 @@ def _photo(card: Card, classes: Mapping[Names, int]) -> Json:
         "label": classes[card.label],
         "leftOut": card.left_out,
         "split": card.split,
-        "guesses": [(classes[names], round(sureness, 3)) for names, sureness in card.guesses],
+        "guesses": [(classes[names], share and round(share, 3)) for names, share in card.guesses],
         "answer": classes[card.answer],
         "suggestion": classes[card.suggestion],
         "apart": card.is_apart,
         "doubtful": card.doubtful,
         "unknown": card.unknown,
+        "looksEmpty": card.looks_empty,
         "likelyWrong": card.likely_wrong,
         "duplicates": card.duplicates,
         "similar": list(card.similar),
@@ -171,10 +174,11 @@ def _private(contents: Contents, folder: epath.Path) -> Json:
                 "flags": retraining.flags_as_first_root(root.table, contents.data),
             }
         )
+    command = retraining.start(contents.run, contents.data, contents.roots[0])
     return {
         "folders": ["/".join(each.split("/")[shared:]) for each in folders],
         "days": [time.date().isoformat() if time else "" for time in times],
-        "training": {"command": retraining.start(contents.run, contents.data), "roots": roots},
+        "training": {"command": command, "roots": roots},
     }
 
 

@@ -2,18 +2,25 @@
 
 import shlex
 
+from chrf_jax.data.layouts import folders
 from chrf_jax.data.options import Options
 from chrf_jax.runs.run import Run
 from chrf_jax.settings.data import DataSettings
 from chrf_jax.tools.review.label_tables import LabelTable
+from chrf_jax.tools.review.training_photos import Root
 from chrf_jax.utils.taxonomy import Names
 
 
-def start(run: Run, data: DataSettings) -> str:
+def start(run: Run, data: DataSettings, first: Root) -> str:
     """data: the settings under which the labelled photos were read."""
     words = ["chrf", "train", f"--config={run.folder}"]
     if run.settings.data.taxonomy != data.taxonomy:
         words.append(f"--config.data.taxonomy={data.taxonomy}")
+    # A taxonomy names the levels of class folders, but not the columns to read in a later table.
+    levels = first.table.columns.levels
+    are_named = list(levels) != list(folders.level_names(len(levels)))
+    if first.is_class_folders and are_named and not data.level_columns:
+        words.append(f"--config.data.level_columns={','.join(levels)}")
     return shlex.join(words)
 
 

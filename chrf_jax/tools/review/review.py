@@ -145,31 +145,34 @@ def _number_copies(new: Sequence[Card]) -> None:
 def _ordered(new: Sequence[Card], embeddings: np.ndarray, known: np.ndarray) -> list[int]:
     """A sighting is ranked as one photo, and its photos stay together."""
     sightings = cards.by_sighting(new, range(len(new)))
-    means = np.stack([similarity.unit(embeddings[sighting].sum(0)) for sighting in sightings])
+    filled = [[n for n in sighting if not new[n].looks_empty] or sighting for sighting in sightings]
+    means = np.stack([similarity.unit(embeddings[frames].sum(0)) for frames in filled])
     weights = np.array([max(_weight(new[n]) for n in sighting) for sighting in sightings])
     ranked = order.most_useful_first(means, weights, known)
     return [number for place in ranked for number in sightings[place]]
 
 
 def _weight(card: Card) -> float:
-    if card.label or card.left_out:
+    if card.label or card.left_out or card.looks_empty:
         return 0
-    (names, best), *others = card.guesses
-    doubt = order.doubt(best, others[0][1] if others else 0)
-    looks_empty = card.unknown or names[-1].lower() in taxa.NOTHING_THERE
-    return doubt * order.PERHAPS_EMPTY if looks_empty else doubt
+    best, second, *_ = [share or 0 for _, share in card.guesses] + [0]
+    may_be_empty = card.unknown or card.suggestion[-1].lower() in taxa.NOTHING_THERE
+    return order.doubt(best, second) * (order.PERHAPS_EMPTY if may_be_empty else 1)
 
 
 def _summary(new: Sequence[Card]) -> list[Block]:
     open_ones = [card for card in new if not card.label and not card.left_out]
     doubtful = sum(card.doubtful for card in open_ones)
+    empty = sum(card.looks_empty for card in open_ones)
     unknown = sum(card.unknown for card in open_ones)
     lines = [
         f"Photos to review: {len(open_ones):,}. The model is sure of "
-        f"{len(open_ones) - doubtful:,}, and in doubt of {doubtful:,}."
+        f"{len(open_ones) - doubtful - empty:,}, and in doubt of {doubtful:,}."
     ]
+    if empty:
+        lines.append(f"Photos that look empty: {empty:,}.")
     if unknown:
-        lines.append(f"Unknown, and so perhaps empty or of a class that it lacks: {unknown:,}.")
+        lines.append(f"Unknown, and so perhaps of a class that it lacks: {unknown:,}.")
     if len(open_ones) < len(new):
         lines.append(f"Photos that a person has decided already: {len(new) - len(open_ones):,}.")
     return [Text("\n".join(lines))]

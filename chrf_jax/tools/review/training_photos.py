@@ -20,7 +20,9 @@ from chrf_jax.utils import files, user_tables
 from chrf_jax.utils.errors import UserError
 from chrf_jax.utils.taxonomy import Names
 
-ONE_TABLE = " as a table of photos"  # as `Reading.sources` words it
+# As `Reading.sources` words them.
+ONE_TABLE = " as a table of photos"
+CLASS_FOLDERS = " as class folders"
 
 
 class Root(NamedTuple):
@@ -29,6 +31,7 @@ class Root(NamedTuple):
     path: str  # empty if training has not had it yet
     table: LabelTable
     is_reviewed: bool = False  # if so, it is saved in any case, with the model's answers
+    is_class_folders: bool = False
 
 
 def read(run: Run, root: str | None) -> tuple[Dataset, DataSettings]:
@@ -51,7 +54,8 @@ def roots(dataset: Dataset, labelled: Sequence[Card], data: DataSettings) -> lis
     for number, path in enumerate(str(files.absolute(path)) for path in named):
         listed = [card for card in labelled if card.record.source == number]
         source = dataset.reading.sources[number]
-        found.append(Root(path, _table_of(listed, source, path, dataset, data)))
+        labels = _table_of(listed, source, path, dataset, data)
+        found.append(Root(path, labels, is_class_folders=source.endswith(CLASS_FOLDERS)))
     return found
 
 

@@ -68,25 +68,29 @@ function stateInWords(photo) {
     if (photo.likelyWrong) return ["wrong", `Label likely wrong: ${nameOf(names)}`];
     return ["doubt", `Label in doubt: ${nameOf(names)}`];
   }
-  if (photo.unknown) return ["doubt", "Unknown: empty, or a new class?"];
+  if (photo.looksEmpty) return ["", "Looks empty"];
+  if (photo.unknown) return ["doubt", "Unknown: perhaps a new class"];
   if (by === "model") {
     return photo.doubtful ? ["doubt", `Sure only of ${nameOf(names)}`] : ["", "The model is sure"];
   }
   return ["doubt", "The model is in doubt"];
 }
 
+function inFigures(sureness) {
+  if (sureness === null) return "";
+  return calibrated ? `${Math.round(100 * sureness)}%` : sureness.toFixed(2);
+}
+
 function guesses(photo) {
   const buttons = photo.guesses.map((guess, place) => {
     const names = afterMerges(guess.names);
-    const percent = `${Math.round(100 * guess.sureness)}%`;
-    const sureness = calibrated ? percent : guess.sureness.toFixed(2);
-    const title = `${withoutRepeats(names).join(" › ")}${calibrated ? "" : `, score ${sureness}`}`;
+    const title = withoutRepeats(names).join(" › ");
     const button = element(
       "button",
       { tabIndex: -1, title },
       element("kbd", {}, String(place + 1)),
       element("span", { className: "name" }, ...breakable(nameOf(names))),
-      element("span", { className: "sureness" }, sureness),
+      element("span", { className: "sureness" }, inFigures(guess.sureness)),
     );
     button.classList.toggle("suggested", isSame(guess.names, photo.suggestion));
     button.dataset.guess = place;

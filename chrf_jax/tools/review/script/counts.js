@@ -24,13 +24,14 @@ function seenIn(photos) {
   return [...distinct.values()].map(({ names, by }) => ({
     names,
     kind: by || "undecided",
+    looksEmpty: photos.every((photo) => photo.looksEmpty),
     folder: photos[0].folder,
     day: days.sort()[0],
   }));
 }
 
-function classLabel({ names }) {
-  if (!names.length) return "(undecided)";
+function classLabel({ names, looksEmpty }) {
+  if (!names.length) return looksEmpty ? "(looks empty)" : "(undecided)";
   const isCoarse = names.length < levels.length;
   return isCoarse ? `${nameOf(names)} (${levels[names.length - 1]} only)` : nameOf(names);
 }

@@ -11,8 +11,9 @@ const isOpen = (photo) => outcome(photo).by !== "person";
 const FOR_REVIEW = {
   "To decide": isOpen,
   "In doubt": (photo) => photo.doubtful && isOpen(photo),
-  "The model is sure": (photo) => !photo.doubtful && isOpen(photo),
+  "The model is sure": (photo) => !photo.doubtful && outcome(photo).by === "model",
   Unknown: (photo) => photo.unknown && isOpen(photo),
+  "Looks empty": (photo) => photo.looksEmpty && isOpen(photo),
   Decided: (photo) => !isOpen(photo),
 };
 const FOR_AUDIT = {

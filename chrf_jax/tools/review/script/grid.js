@@ -49,7 +49,8 @@ export function firstInView() {
 // The photos in the grid that get a name together with this one.
 export function companionsOf(photo) {
   const together = photo?.sighting && !photo.apart && byId("sightings").control.checked;
-  return together ? shown.filter((other) => other.sighting === photo.sighting) : [];
+  if (!together) return [];
+  return shown.filter((other) => other.sighting === photo.sighting && !other.apart);
 }
 
 export function redraw() {
