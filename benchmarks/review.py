@@ -21,7 +21,7 @@ from chrf_jax.tools.review import order, similarity
 from chrf_jax.training.ridge import CONSTANT
 
 ROUND = 0.05  # the share of the pool that is labelled at the start, and in each round
-BUDGETS = 0.2, 0.35, 0.5  # shares of the pool: the accuracy of random labels there is the target
+BUDGETS = 0.25, 0.5, 0.75  # shares of the pool: the accuracy of random labels there is the target
 SCALES = 2.0 ** np.arange(1, 8, 0.25)  # of the ridge's scores, among which calibration chooses
 
 

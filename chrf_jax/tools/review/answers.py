@@ -89,12 +89,12 @@ def embed(model: Model, listed: Sequence[Card]) -> np.ndarray:
 def predictions(model: Model, listed: Sequence[Card]) -> Predictions:
     """Goes by way of the trunk's cache, so that training on these photos finds them there.
 
-    It notes on each card the subject that was found.
+    It notes on each card the part of the photo from which the network answered.
     """
     backend = in_jax(model)
     records = [card.record for card in listed]
     for card, look in zip(listed, backend.looks(records), strict=True):
-        card.box = look.box
+        card.box = look.shown or WHOLE
     return backend.predict_records(records, embeddings=True)
 
 
