@@ -5,8 +5,6 @@ classifier on the run's embeddings, orders the unlabelled photos, and labels the
 """
 
 import argparse
-import functools
-import itertools
 import json
 from typing import NamedTuple
 
@@ -17,7 +15,7 @@ from scipy.special import log_softmax, softmax
 import chrf_jax
 from chrf_jax.data import splits
 from chrf_jax.inference.model import in_jax
-from chrf_jax.tools.review import order, similarity
+from chrf_jax.tools.review import order
 from chrf_jax.training.ridge import CONSTANT
 
 ROUND = 0.05  # the share of the pool that is labelled at the start, and in each round
@@ -26,8 +24,7 @@ SCALES = 2.0 ** np.arange(1, 8, 0.25)  # of the ridge's scores, among which cali
 
 
 class Photos(NamedTuple):
-    gram: np.ndarray  # of the whole embeddings, as training sees them
-    cosines: np.ndarray  # of the narrowed ones, as the page sees them
+    gram: np.ndarray  # the products of their embeddings
     labels: np.ndarray
     is_test: np.ndarray
     penalty: float
@@ -39,11 +36,9 @@ def read(run: str) -> Photos:
     records = [record for record in dataset.records() if record.labels[-1] >= 0]
     batches = in_jax(model).predict_records(records, embeddings=True)
     embeddings = np.concatenate([np.asarray(batch.embedding, np.float32) for batch in batches])
-    narrow = similarity.narrowed(embeddings)
     test = {record.id for record in dataset.splits["test"]}
     return Photos(
         embeddings @ embeddings.T + np.float32(CONSTANT**2),
-        narrow @ narrow.T,
         np.array([record.labels[-1] for record in records]),
         np.array([record.id in test for record in records]),
         model.run.settings.train.ridge_penalty,
@@ -62,17 +57,10 @@ def probabilities(photos: Photos, known: np.ndarray) -> np.ndarray:
     return softmax(np.float32(scale) * photos.gram[:, known] @ coefficients, 1)
 
 
-def by_cover(photos, known, rest, doubts, count, power=1):
-    covered = photos.cosines[np.ix_(rest, known)].max(1, initial=0)
-    picks = order.by_cover(photos.cosines[np.ix_(rest, rest)], doubts**power, covered)
-    return list(itertools.islice(picks, count))
-
-
 ORDERS = {
-    "random": lambda photos, known, rest, doubts, count: np.arange(count),  # the pool is shuffled
-    "doubt": lambda photos, known, rest, doubts, count: np.argsort(-doubts)[:count],
-    "variety": functools.partial(by_cover, power=0),
-    "page": by_cover,
+    "random": lambda doubts, guesses: np.arange(len(doubts)),  # the pool is shuffled
+    "doubt": lambda doubts, guesses: np.argsort(-doubts),
+    "page": order.most_useful_first,
 }
 
 
@@ -85,7 +73,7 @@ def learning_curve(photos: Photos, pool: np.ndarray, held_out: np.ndarray, choos
         found = probabilities(photos, known)
         accuracies.append(100 * np.mean(found[held_out].argmax(1) == photos.labels[held_out]))
         second, best = np.sort(found[rest], 1)[:, -2:].T
-        picks = choose(photos, known, rest, order.doubt(best, second), count)
+        picks = choose(order.doubt(best, second), found[rest].argmax(1))[:count]
         known, rest = np.append(known, rest[picks]), np.delete(rest, picks)
     return accuracies
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -6,6 +7,7 @@ import openpyxl
 import pytest
 from support import contents
 
+from chrf_jax.inference.entries import Scores
 from chrf_jax.tools.review import pictures
 
 PHOTOS = "food/fruit/banana/0.png", "food/root/beet/1.png"
@@ -52,6 +54,25 @@ def test_a_folder_gets_the_answers_of_predict(finished, photos, command, tmp_pat
         assert photo["guesses"][0][1] == pytest.approx(best["probability"], abs=0.02)
         assert data["photos"][photo["similar"][0]]["label"] == photo["suggestion"]
         assert all((output / f"pictures/{number}.jpg").exists() for number in photo["similar"])
+
+
+@pytest.mark.slow
+def test_an_empty_frame_comes_last_and_is_not_named(
+    finished, photos, command, tmp_path, monkeypatch
+):
+    verdicts = itertools.chain([True], itertools.repeat(False))
+    scores_of = Scores.of
+
+    def with_first_empty(*arguments, **options):
+        return scores_of(*arguments, **options)._replace(shows_nothing=next(verdicts))
+
+    monkeypatch.setattr(Scores, "of", with_first_empty)
+    shown = command("review", finished("solved"), photos, f"--output={tmp_path / 'review'}")
+    assert "Photos that look empty: 1." in shown.out
+    data = page_data(tmp_path / "review")
+    empty = data["photos"][0]
+    assert data["order"] == [1, 0] and "answer" not in empty
+    assert data["classes"][empty["suggestion"]] == ["empty"] * 4
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,9 @@
-"""Orders photos by what a label for each would teach: doubtful, varied and not empty ones first.
+"""Orders photos by what a label for each would teach: doubtful and varied ones first."""
 
-A photo is covered as far as it is like a labelled one. Each pick is the photo that adds most cover,
-counted over all photos and weighted by the model's doubt of them. That is greedy facility location.
-A stray photo covers only itself, and a second frame of one scene adds nothing, so both come late.
-"""
-
-import heapq
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-
-from chrf_jax.tools.review import similarity
-
-MOST_CANDIDATES = 4000  # whose cosines with each other are in memory
-PERHAPS_EMPTY = 0.1  # the weight of a photo that is unknown, or whose best guess is `empty`
 
 
 def doubt(best: float, second: float) -> float:
@@ -21,30 +11,14 @@ def doubt(best: float, second: float) -> float:
     return 1 - (best - second)
 
 
-def most_useful_first(photos: np.ndarray, weights: np.ndarray, labelled: np.ndarray) -> list[int]:
-    """photos, labelled: unit embeddings. weights: how much is to be learnt of each photo."""
-    by_weight = np.argsort(-weights, kind="stable")
-    candidates, rest = np.split(by_weight, [MOST_CANDIDATES])
-    chosen = photos[candidates]
-    covered = np.array([row.max(initial=0) for row in similarity.cosines(chosen, labelled)])
-    picks = list(by_cover(chosen @ chosen.T, weights[candidates], covered))
-    return [*candidates[picks].tolist(), *rest.tolist()]
+def most_useful_first(doubts: Sequence[float], kinds: Sequence[Hashable]) -> list[int]:
+    """The nth most doubtful photo of a kind counts an nth, so that no kind fills the first screen.
 
-
-def by_cover(cosines: np.ndarray, weights: np.ndarray, covered: np.ndarray) -> Iterator[int]:
-    """cosines: [photos, photos]. covered: each one's cosine with the most like labelled photo."""
-
-    def gain(photo: int) -> float:
-        return float(weights @ np.maximum(cosines[photo] - covered, 0))
-
-    # A gain can only shrink, so only the one on top needs to be worked out again.
-    heap = [(-gain(photo), photo) for photo in range(len(weights))]
-    heapq.heapify(heap)
-    while heap:
-        _, photo = heapq.heappop(heap)
-        renewed = -gain(photo), photo
-        if heap and renewed > heap[0]:
-            heapq.heappush(heap, renewed)
-        else:
-            yield photo
-            covered = np.maximum(covered, cosines[photo])
+    kinds: what each photo is taken for, such as its best guess.
+    """
+    worth = np.empty(len(doubts))
+    seen = Counter[Hashable]()
+    for photo in np.argsort(np.negative(doubts), kind="stable"):
+        seen[kinds[photo]] += 1
+        worth[photo] = doubts[photo] / seen[kinds[photo]]
+    return np.argsort(-worth, kind="stable").tolist()

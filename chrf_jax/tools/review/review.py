@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chrf_jax.data import matching, taxa
+from chrf_jax.data import matching
 from chrf_jax.inference.model import Model, in_jax
 from chrf_jax.reporting.blocks import Block, Text
 from chrf_jax.runs.run import Run
@@ -69,7 +69,7 @@ def review(
         table = label_tables.listing(new, paths, run.taxonomy.levels)
 
     embeddings = answers.answer(model, new, accuracy)
-    known = _find_similar(model, every, embeddings)
+    _find_similar(model, every, embeddings)
     _number_copies(new)
     contents = page.Contents(
         kind="review",
@@ -77,7 +77,7 @@ def review(
         data=data,
         taxonomy=run.taxonomy,
         cards=every,
-        order=_ordered(new, embeddings, known),
+        order=_ordered(new),
         roots=_with_reviewed(roots, table),
         caveats=caveats,
     )
@@ -116,8 +116,8 @@ def _joined(new: list[Card], labelled: list[Card], earlier: Sequence[LabelTable]
     return [*new, *others.values()]
 
 
-def _find_similar(model: Model, every: list[Card], embeddings: np.ndarray) -> np.ndarray:
-    """Gives each new photo's card the most like labelled photos, and returns all of those."""
+def _find_similar(model: Model, every: list[Card], embeddings: np.ndarray) -> None:
+    """Gives each new photo's card the most like labelled photos."""
     count = len(embeddings)
     among_new = [n for n in range(count) if every[n].label and not every[n].left_out]
     older = range(count, len(every), (len(every) - count) // cards.MOST_COMPARED + 1)
@@ -129,7 +129,6 @@ def _find_similar(model: Model, every: list[Card], embeddings: np.ndarray) -> np
     nearest = similarity.nearest(embeddings, groups[:count], known, groups[numbers], cards.SIMILAR)
     for card, found in zip(every, nearest, strict=False):
         card.similar = [numbers[place] for place in found]
-    return known
 
 
 def _number_copies(new: Sequence[Card]) -> None:
@@ -142,22 +141,21 @@ def _number_copies(new: Sequence[Card]) -> None:
             card.duplicates = number
 
 
-def _ordered(new: Sequence[Card], embeddings: np.ndarray, known: np.ndarray) -> list[int]:
-    """A sighting is ranked as one photo, and its photos stay together."""
+def _ordered(new: Sequence[Card]) -> list[int]:
+    """A sighting is ranked as its most doubtful photo, and its photos stay together."""
     sightings = cards.by_sighting(new, range(len(new)))
-    filled = [[n for n in sighting if not new[n].looks_empty] or sighting for sighting in sightings]
-    means = np.stack([similarity.unit(embeddings[frames].sum(0)) for frames in filled])
-    weights = np.array([max(_weight(new[n]) for n in sighting) for sighting in sightings])
-    ranked = order.most_useful_first(means, weights, known)
+    leaders = [max((new[number] for number in sighting), key=_doubt) for sighting in sightings]
+    # Unknown photos are doubtful whatever they show, so they all count as one kind.
+    kinds = [None if card.unknown else card.suggestion for card in leaders]
+    ranked = order.most_useful_first(list(map(_doubt, leaders)), kinds)
     return [number for place in ranked for number in sightings[place]]
 
 
-def _weight(card: Card) -> float:
+def _doubt(card: Card) -> float:
     if card.label or card.left_out or card.looks_empty:
         return 0
     best, second, *_ = [share or 0 for _, share in card.guesses] + [0]
-    may_be_empty = card.unknown or card.suggestion[-1].lower() in taxa.NOTHING_THERE
-    return order.doubt(best, second) * (order.PERHAPS_EMPTY if may_be_empty else 1)
+    return order.doubt(best, second)
 
 
 def _summary(new: Sequence[Card]) -> list[Block]:

@@ -1,6 +1,7 @@
 """Compares photos by the cosines of their embeddings, in a few kilobytes for each photo."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,17 +28,12 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
 
 
-def cosines(photos: np.ndarray, others: np.ndarray) -> Iterator[np.ndarray]:
-    """Gives, for each photo, its cosine with each of the others."""
-    for start in range(0, len(photos), BLOCK):
-        yield from photos[start : start + BLOCK] @ others.T
-
-
 def nearest(
     photos: np.ndarray, groups: np.ndarray, others: np.ndarray, their_groups: np.ndarray, count: int
 ) -> Iterator[list[int]]:
     """Gives, for each photo, the most like of the others that are not of its group."""
-    for row, group in zip(cosines(photos, others), groups, strict=True):
+    blocks = (photos[start : start + BLOCK] @ others.T for start in range(0, len(photos), BLOCK))
+    for row, group in zip(itertools.chain.from_iterable(blocks), groups, strict=True):
         outside = np.flatnonzero(their_groups != group)
         if len(outside) > count:
             outside = outside[np.argpartition(-row[outside], count)[:count]]
