@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from groceries import REFERENCE
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
@@ -237,6 +238,28 @@ def test_one_label_joins_class_folders_under_a_taxonomy(tiny, survey, page, comm
     dataset = page.pasted_training_reads()
     photos = Counter(dataset.taxonomy.path(record.labels) for record in dataset.records())
     assert photos[("fruit", "fig")] == 1 and photos[("root", "beet")] == 5
+
+
+@pytest.mark.parametrize("each_browser", ["chromium"], indirect=True)
+def test_a_run_from_a_checklist_gets_its_first_labels(survey, page, command, tmp_path):
+    (tmp_path / "checklist.csv").write_text("kind;name\nfruit;apple\nfruit;plum\nroot;beet\n")
+    trunks = f"hf:{REFERENCE}/tiny_hub/registers+hf:{REFERENCE}/tiny_hub/siglip"
+    settings = {
+        "data.taxonomy": str(tmp_path / "checklist.csv"),
+        "data.prompt": "a photo of a {name}.",
+        "model.backbone": trunks,
+        "model.finest_regions": 2,
+    }
+    chrf_jax.train("fast:best", settings, tmp_path / "names")
+    command("review", tmp_path / "names", survey[0] / "south", f"--output={tmp_path / 'review'}")
+    page.open(tmp_path / "review")
+    assert page.card(0)["similar"] == [] and "%" not in page.text(".sureness")
+    page.press("n", "plum", Keys.ENTER, "e", "n", "walnut", Keys.ENTER, Keys.ENTER)
+    page.save()
+    dataset = page.pasted_training_reads()
+    labels = sorted(dataset.taxonomy.path(record.labels) for record in dataset.records())
+    assert labels == [("empty", "empty"), ("fruit", "plum"), ("walnut", "walnut")]
+    assert ("root", "beet") in dataset.taxonomy.paths
 
 
 def test_each_box_of_a_photo_is_decided_by_itself(finished, page, command, tmp_path):
