@@ -1,4 +1,4 @@
-"""Moves some training labels to a sibling class, and counts how many `chrf audit` then finds."""
+"""Moves some labels to a sibling class, and counts how many `chrf audit` then finds."""
 
 import argparse
 import csv
@@ -16,12 +16,12 @@ from chrf_jax.utils import tables
 
 
 def write_moved(data: str, share: float, seed: int, table: pathlib.Path) -> dict[str, str]:
-    """Writes a table of the training photos. Gives each moved one's true name, by its path."""
+    """Writes a table of all photos, with their splits. Gives each moved one's true name, by its path."""
     dataset = sources.open_dataset("own", data)
     taxonomy = dataset.taxonomy
     rng = np.random.default_rng(seed)
     lineages = {}
-    for record in dataset.splits["train"]:
+    for record in dataset.records():
         if record.labels[-1] >= 0:
             lineages[str(record.image)] = taxonomy.path(record.labels)
     siblings = {}
@@ -35,8 +35,9 @@ def write_moved(data: str, share: float, seed: int, table: pathlib.Path) -> dict
         others = siblings[lineages[path]]
         lineages[path] = others[rng.integers(len(others))]
 
-    rows = [("path", *taxonomy.levels)]
-    rows += [(path, *lineage) for path, lineage in lineages.items()]
+    splits = {str(record.image): split for split, each in dataset.splits.items() for record in each}
+    rows = [("path", "split", *taxonomy.levels)]
+    rows += [(path, splits[path], *lineage) for path, lineage in lineages.items()]
     table.write_text(tables.as_csv(rows), "utf-8")
     return truths
 
@@ -44,6 +45,7 @@ def write_moved(data: str, share: float, seed: int, table: pathlib.Path) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--config", default="fast")
     parser.add_argument("--share", type=float, default=0.05)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", metavar="DIR", help="a new folder for the run and its audit")
@@ -52,7 +54,9 @@ def main() -> None:
         folder = pathlib.Path(args.keep or scratch)
         folder.mkdir(parents=True, exist_ok=True)
         truths = write_moved(args.data, args.share, args.seed, folder / "moved.csv")
-        chrf_jax.train("fast", {"data.root": str(folder / "moved.csv")}, workdir=folder / "run")
+        chrf_jax.train(
+            args.config, {"data.root": str(folder / "moved.csv")}, workdir=folder / "run"
+        )
         audit = "audit", folder / "run", f"--output={folder / 'audit'}"
         subprocess.run(
             [sys.executable, "-m", "chrf_jax.main", *audit], stdout=sys.stderr, check=True

@@ -21,7 +21,7 @@ STEPPED = {"train.fit": "steps"}
 RF_COF = STEPPED | {"model.center_bank": False}
 RF = RF_COF | {"model.fusion": "none"}
 VARIANTS = {
-    "best": {"model.backbone": "dinov2-base+siglip2-base"},
+    "best": {"model.backbone": "dinov2-base+siglip2-base", "model.finest_regions": 32},
     "stepped": STEPPED,
     "probe": RF | {"model.rfm": False, "model.token_weight": 1.0},
     "rf": RF,

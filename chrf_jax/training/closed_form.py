@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import sparse
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
 from chrf_jax.data.dataset import Record
 from chrf_jax.data.pipeline import Loader
@@ -79,7 +78,7 @@ def solve(
         if zero_shot and mix:
             blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
             scales = mixing.column_scales(inputs, blocks, mix)
-            priors = _priors(zero_shot, mix.prior, ancestors[level], labels)
+            priors = zero_shot.priors(mix.prior, ancestors[level])
             for start in range(0, len(inputs), BLOCK):
                 inputs[start : start + BLOCK] *= scales
         classifier, left_out = _level(inputs, labels, ancestors[level], penalty, folds, priors)
@@ -172,19 +171,6 @@ def _summaries(
         if method.use_names:
             joints.append(chrf.unit_joints(method, output)[0])
     return np.array(mean_patches), np.array(joints)
-
-
-def _priors(
-    zero_shot: ZeroShot, strength: float, ancestors: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """Gives what the names expect at a level, as [photos, classes]."""
-    finest = np.arange(len(ancestors))
-    membership = sparse.csr_array((np.full(len(finest), strength), (finest, ancestors)))
-    priors = on_disk(len(labels), membership.shape[1])
-    for start in range(0, len(labels), BLOCK):
-        rows = slice(start, start + BLOCK)
-        priors[rows] = softmax(zero_shot.logits(rows), 1) @ membership
-    return priors
 
 
 def _level(

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import softmax
 
 from chrf_jax.methods.chrf import names
 from chrf_jax.training import voting
 from chrf_jax.training.folds import Folds
-from chrf_jax.training.ridge import Ridge
+from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
 from chrf_jax.training.voting import Voter
 
 SAMPLE_PHOTOS = 1500
@@ -54,11 +55,25 @@ class ZeroShot:
         if len(classes) > 1:
             (self.sharpness,), _ = voting.weigh([voter], np.searchsorted(classes, labels[rows]))
 
-    def cosines(self, rows: np.ndarray | slice) -> np.ndarray:
+    def cosines(self, rows: np.ndarray | slice | int) -> np.ndarray:
         return self._joints[rows] @ self._vectors.T
 
-    def logits(self, rows: np.ndarray | slice) -> np.ndarray:
+    def logits(self, rows: np.ndarray | slice | int) -> np.ndarray:
         return names.SCALE * self.cosines(rows)
+
+    @property
+    def usual_prior(self) -> float:
+        return min(USUAL_PRIOR, self.sharpness)
+
+    def priors(self, strength: float, ancestors: np.ndarray) -> np.ndarray:
+        """Gives what the names expect at a level, as [photos, its classes]."""
+        finest = np.arange(len(ancestors))
+        membership = sparse.csr_array((np.full(len(finest), strength), (finest, ancestors)))
+        priors = on_disk(len(self._joints), membership.shape[1])
+        for start in range(0, len(priors), BLOCK):
+            rows = slice(start, start + BLOCK)
+            priors[rows] = softmax(self.logits(rows), 1) @ membership
+        return priors
 
     def voter(self, rows: np.ndarray, classes: np.ndarray) -> Voter:
         return Voter(self.logits(rows), classes, self.sharpness / 2, voting.NAME_WEIGHTS)
@@ -73,7 +88,7 @@ def choose(
     rng: np.random.Generator,
 ) -> Mix:
     """Gives the mix with the least cross-entropy out of fold. features: the finest level's."""
-    usual = Mix(SHARES[0], min(USUAL_PRIOR, zero_shot.sharpness))
+    usual = Mix(SHARES[0], zero_shot.usual_prior)
     rows = _whole_classes(folds.labels, rng)
     folds = folds.among(rows)
     telling = folds.telling_rows()

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chrf_jax.data.dataset import Dataset
 from chrf_jax.inference import duplicates
 from chrf_jax.inference.model import Model, in_jax
+from chrf_jax.methods.chrf import closed_form
 from chrf_jax.reporting.blocks import Block
 from chrf_jax.runs.run import Run
 from chrf_jax.tools.review import (
@@ -22,6 +24,7 @@ from chrf_jax.tools.review import (
 )
 from chrf_jax.tools.review.cards import Card
 from chrf_jax.tools.review.findings import Findings
+from chrf_jax.training.mixing import ZeroShot
 from chrf_jax.utils import files, tables
 from chrf_jax.utils.errors import UserError
 
@@ -57,7 +60,10 @@ def audit(run_folder: str, output: str, data_root: str | None, most_shown: int) 
         embeddings = (np.asarray(batch.embedding) for batch in batches)
         features = scoring.stack_on_disk(embeddings, len(labelled))
     log.info("Checking each label against the other photos.")
-    found = findings.find(dataset, features, clusters, run.settings.train.ridge_penalty, most_shown)
+    penalty = run.settings.train.ridge_penalty
+    found = findings.find(
+        dataset, features, clusters, penalty, most_shown, _zero_shot(model, dataset)
+    )
 
     _find_similar(labelled, features)
     _note_findings(labelled, found)
@@ -76,6 +82,23 @@ def audit(run_folder: str, output: str, data_root: str | None, most_shown: int) 
     texts = {name: tables.as_csv(rows(found)) for name, rows in listings.FILES.items()}
     page.write(folder, contents, texts)
     return summary
+
+
+def _zero_shot(model: Model, dataset: Dataset) -> ZeroShot | None:
+    """Gives what the run's names say of the photos, if it has a name for every class of theirs."""
+    backend, records = in_jax(model), list(dataset.records())
+    places = {path[-1]: label for label, path in enumerate(model.run.taxonomy.paths)}
+    names = dataset.taxonomy.names[-1]
+    if not backend.method.use_names or not places.keys() >= set(names):
+        return None
+    cache = backend.cached_looks(records)
+    assert cache, "a run that uses names caches its trunk"
+    joints = [
+        closed_form.unit_joints(backend.method, cache.load(each)[None])[0] for each in records
+    ]
+    vectors = np.asarray(backend.variables["params"]["names"]["vectors"])
+    labels = np.array([record.labels[-1] for record in records])
+    return ZeroShot(np.array(joints), vectors[[places[name] for name in names]], labels)
 
 
 def _find_similar(labelled: Sequence[Card], features: np.ndarray) -> None:

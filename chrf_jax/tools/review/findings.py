@@ -10,6 +10,7 @@ from chrf_jax.data import groups
 from chrf_jax.data.dataset import Dataset, Record
 from chrf_jax.tools.review import cards, scoring
 from chrf_jax.tools.review.scoring import LabelScore
+from chrf_jax.training.mixing import ZeroShot
 from chrf_jax.utils.taxonomy import Names, Taxonomy
 
 ENOUGH_GROUPS = 5  # in a class. With fewer, a fifth of it cannot be held out.
@@ -70,6 +71,7 @@ def find(
     clusters: Mapping[str, str],
     penalty: float,
     most_shown: int,
+    zero_shot: ZeroShot | None = None,
 ) -> Findings:
     """features: a unit vector for each record. clusters: of near-duplicates, by digest."""
     taxonomy = dataset.taxonomy
@@ -77,7 +79,9 @@ def find(
     group_keys = [groups.key(record) for record in groups.joined(dataset, clusters).records()]
     _, folds = np.unique(group_keys, return_inverse=True)
     labels = np.array([photo.record.labels for photo in photos])
-    scores = scoring.score_labels(features, labels, folds, np.array(taxonomy.ancestors), penalty)
+    scores = scoring.score_labels(
+        features, labels, folds, np.array(taxonomy.ancestors), penalty, zero_shot
+    )
     duplicates = _duplicates(photos, clusters)
     suspects = _suspects(scores, photos, duplicates, taxonomy)
 

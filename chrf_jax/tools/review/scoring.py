@@ -9,6 +9,7 @@ import scipy.sparse
 from scipy.special import softmax
 
 from chrf_jax.training import voting
+from chrf_jax.training.mixing import ZeroShot
 from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
 
 MAX_SIDE = 8192  # of the matrix that the ridge factorises
@@ -54,25 +55,30 @@ def score_labels(
     folds: np.ndarray,
     ancestors: np.ndarray,
     penalty: float,
+    zero_shot: ZeroShot | None = None,
 ) -> list[LabelScore]:
     """Scores each photo whose level has another class, and gives the least likely label first.
 
     labels: [photos, levels]. folds: [photos], equal within a group. ancestors: [levels, classes].
+    zero_shot: what the names say, if the run uses them. No wrong label can have swayed that.
     """
     classes = ancestors.shape[1]
     logits = on_disk(len(labels), classes)
     checked = _has_examples_elsewhere(labels, folds)
+    priors = zero_shot and zero_shot.priors(zero_shot.usual_prior, ancestors[-1])
 
     def fit_and_score(targets: np.ndarray, to_renew: np.ndarray) -> list[LabelScore]:
         """A photo whose target is −1 is not learnt from."""
-        ridge = Ridge(features, targets, classes, penalty)
+        ridge = Ridge(features, targets, classes, penalty, priors)
         for rows, left_out in ridge.left_out(folds):
             renewed = to_renew[rows]
             logits[rows[renewed]] = left_out[renewed]
         not_learnt = np.flatnonzero(to_renew & (targets < 0))
         for rows in np.split(not_learnt, range(BLOCK, len(not_learnt), BLOCK)):
             logits[rows] = features[rows] @ ridge.kernel + ridge.bias
-        return _from_logits(logits, labels, checked, ancestors)
+            if priors is not None:
+                logits[rows] += priors[rows]
+        return _from_logits(logits, labels, checked, ancestors, zero_shot)
 
     first_round = fit_and_score(labels[:, -1], to_renew=np.ones(len(labels), bool))
 
@@ -87,19 +93,26 @@ def score_labels(
 
 
 def _from_logits(
-    logits: np.ndarray, labels: np.ndarray, checked: np.ndarray, ancestors: np.ndarray
+    logits: np.ndarray,
+    labels: np.ndarray,
+    checked: np.ndarray,
+    ancestors: np.ndarray,
+    zero_shot: ZeroShot | None,
 ) -> list[LabelScore]:
     """Turns logits into probabilities by temperature scaling, at each photo's own level."""
     finest = labels[:, -1]
     usable = np.flatnonzero(checked & (finest >= 0))
     sample = np.random.default_rng(0).permutation(usable)[: voting.WEIGHING_PHOTOS]
     voters = voting.of_levels([logits[sample]], ancestors[-1:])
-    (inverse_temperature,), _ = voting.weigh(voters, finest[sample])
+    if zero_shot:
+        voters.append(zero_shot.voter(sample, ancestors[-1]))
+    weights, _ = voting.weigh(voters, finest[sample])
 
     levels = (labels >= 0).sum(1) - 1
     scores = []
     for photo, level in enumerate(levels.tolist()):
-        of_finest = softmax(inverse_temperature * logits[photo].astype(float))
+        votes = [logits[photo], zero_shot.logits(photo)] if zero_shot else [logits[photo]]
+        of_finest = softmax(np.dot(weights, np.array(votes, float)))
         probabilities = np.bincount(ancestors[level], of_finest)
         if len(probabilities) < 2:
             continue
