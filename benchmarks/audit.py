@@ -16,7 +16,7 @@ from chrf_jax.utils import tables
 
 
 def write_moved(data: str, share: float, seed: int, table: pathlib.Path) -> dict[str, str]:
-    """Writes a table of all photos, with their splits. Gives each moved one's true name, by its path."""
+    """Writes a table of all photos. Gives each moved one's true name, by its path."""
     dataset = sources.open_dataset("own", data)
     taxonomy = dataset.taxonomy
     rng = np.random.default_rng(seed)

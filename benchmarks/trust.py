@@ -148,7 +148,7 @@ class Trials:
         )
 
     def names(self) -> Figures:
-        """A model from a checklist: with no photos, with four a class, and with three classes in four."""
+        """A checklist with no photos, with four a class, and with three classes in four."""
         tree, train, test = self.data.taxonomy, self.data.splits["train"], self.data.splits["test"]
         checklist = self.scratch / "checklist.csv"
         checklist.write_text(tree.as_csv())

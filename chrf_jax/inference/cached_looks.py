@@ -51,5 +51,5 @@ class CachedLooks:
     def load(self, record: Record, rng: np.random.Generator | None = None) -> np.ndarray:
         return self._cache.load(self.as_shown(record))
 
-    def token(self, record: Record) -> np.ndarray:
-        return self._cache.view(self.as_shown(record))["token"][0]
+    def view(self, record: Record) -> dict[str, np.ndarray]:
+        return self._cache.view(self.as_shown(record))

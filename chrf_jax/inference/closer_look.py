@@ -1,8 +1,9 @@
 """Finds a small subject by the trunk's attention, and looks at it again from closer.
 
-The first look takes in the whole photo. While the attention rests on a small blob, the next look is
-a crop around that. If no look shows a subject, the photo's quarters are searched in the same way.
-The look with the greatest presence gives the answer. For several subjects, other blobs get a look.
+The first look takes in the whole photo. While the subject is not clear and the attention rests on
+a small blob, the next look is a crop around that. If no look shows a subject, the photo's quarters
+are searched in the same way. The look with the greatest presence gives the answer. For several
+subjects, other blobs get a look too.
 """
 
 import functools
@@ -19,9 +20,9 @@ from chrf_jax.utils.boxes import WHOLE, Box
 SMOOTHING = 0.7  # in patches
 BLOB_EDGE = 0.2  # of the way from the median attention up to its peak
 LEAST_MASS = 0.1  # of the greatest blob's, for another to count
-SMALL = 0.25  # a crop is worth a look if it keeps at most this share of the view
-MIDDLING = 0.6  # or this share, while the subject is not clear
-CLEAR = 1.8  # as a presence
+MIDDLING = 0.6  # a crop is worth a look if it keeps at most this share of the view
+SMALL = 0.25  # or this share, if there is no presence to judge it by afterwards
+CLEAR = 1.8  # a presence that needs no closer look
 CLOSER_LOOKS = 2
 OVERLAP = 0.3  # of the smaller box, above which two show the same subject
 QUARTERS = [Box(left, top, 0.5, 0.5) for top in (0.0, 0.5) for left in (0.0, 0.5)]
@@ -123,8 +124,10 @@ class Search:
         return looks
 
     def _is_worth_a_closer_look(self, look: Look) -> bool:
-        is_unclear = bool(self._prototypes) and look.presence < CLEAR
-        limit = MIDDLING if is_unclear or (self._most > 1 and look.blobs[1:]) else SMALL
+        may_show_several = self._most > 1 and len(look.blobs) > 1
+        if look.presence >= CLEAR and not may_show_several:
+            return False
+        limit = MIDDLING if self._prototypes else SMALL
         # The first test spares reading the photo's size.
         is_small = look.box.area <= limit * self._view(look.shown).area
         return is_small and self._share(look.box, look.shown) <= limit
