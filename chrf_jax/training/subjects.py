@@ -9,7 +9,6 @@ from chrf_jax.data import groups, taxa
 from chrf_jax.data.dataset import Record
 from chrf_jax.evaluation import presence
 from chrf_jax.evaluation.presence import ClassMeans, Prototypes
-from chrf_jax.inference import closer_look
 from chrf_jax.inference.cached_looks import CachedLooks
 from chrf_jax.inference.closer_look import Look
 from chrf_jax.training.name_vectors import BACKGROUNDS, for_all_hosts
@@ -18,7 +17,7 @@ from chrf_jax.utils.boxes import WHOLE
 
 log = logging.getLogger(__name__)
 
-OFTEN = 0.25  # of the training photos
+AS_GOOD = 0.9  # times as many right answers, which allows for luck
 EMPTY_CLASSES = *taxa.NOTHING_THERE, "background", "nothing"
 
 
@@ -27,9 +26,9 @@ def learn(
 ) -> Prototypes | None:
     """Leaves the cache showing each training photo's subject. Gives None if it is stopped.
 
-    First prototypes come from the whole photos or, if subjects are often small and that tells the
-    classes apart better, from crops that follow the attention. With them the photos get the same
-    search as any later photo will, which gives the final ones.
+    First prototypes come from crops that follow the attention, or from the whole photos if those
+    tell the classes apart better. With them the photos get the same search as any later photo
+    will, which gives the final ones.
     """
     is_empty_class = np.array(
         [path[-1].lower() in EMPTY_CLASSES for path in plan.dataset.taxonomy.paths]
@@ -51,23 +50,17 @@ def learn(
     def prototypes_from(means: ClassMeans) -> Prototypes:
         return Prototypes(means.of_photos, of_names, of_backgrounds, is_empty_class)
 
-    first = _class_means(with_subjects, cache)
-    if _are_often_small(with_subjects, cache):
-        if not cache.search(with_subjects, None, stop):
-            return None
-        first = max(_class_means(with_subjects, cache), first, key=lambda means: means.right)
+    of_whole_photos = _class_means(with_subjects, cache)
+    if not cache.search(with_subjects, None, stop):
+        return None
+    of_crops = _class_means(with_subjects, cache)
+    first = of_crops if of_crops.right >= AS_GOOD * of_whole_photos.right else of_whole_photos
     if not cache.search(with_subjects, prototypes_from(first), stop):
         return None
     closer = sum(cache.as_shown(record) != record for record in with_subjects)
     if closer:
         log.info("The subject is small in %d training photos, so they get a closer look.", closer)
     return prototypes_from(_class_means(with_subjects, cache))
-
-
-def _are_often_small(records: Sequence[Record], cache: CachedLooks) -> bool:
-    sample = records[:: len(records) // presence.SAMPLE_PHOTOS + 1]
-    boxes = (closer_look.blobs(cache.view(record)["attention"][0])[0] for record in sample)
-    return sum(box.framed(1, 1).area <= closer_look.SMALL for box in boxes) > OFTEN * len(sample)
 
 
 def _class_means(records: Sequence[Record], cache: CachedLooks) -> ClassMeans:
