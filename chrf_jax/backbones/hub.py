@@ -73,9 +73,11 @@ def stated_normalization(source: str) -> Normalization | None:
 
     It gives None only if they certainly state none, since a wrong guess would go unnoticed.
     """
-    parsers = {"config.json": _in_timm, "preprocessor_config.json": _in_transformers}
-    if weights_file(source).name.startswith("open_clip"):
-        parsers = {"open_clip_config.json": _in_open_clip}
+    parsers = {
+        "config.json": _in_timm,
+        "preprocessor_config.json": _in_transformers,
+        "open_clip_config.json": _in_open_clip,
+    }
     for name, parse in parsers.items():
         file = _beside_weights(source, name)
         if file is None:

@@ -19,7 +19,7 @@ from chrf_jax.evaluation.calibration import Calibration
 from chrf_jax.evaluation.novelty import Novelty
 from chrf_jax.evaluation.presence import Prototypes
 from chrf_jax.evaluation.scored import ScoredPhotos
-from chrf_jax.methods.prediction import NAME_COSINE, PHOTOS, Prediction
+from chrf_jax.methods.prediction import NAME_COSINE, PHOTOS, TRUNK, Prediction
 from chrf_jax.utils import files
 from chrf_jax.utils.arrays import library_of, map_arrays
 
@@ -69,7 +69,8 @@ class Calibrator:
                 for name, levels in prediction.log_probs.items()
             }
             outputs["tree"] = decoding.along_tree(prediction.paths, self.ancestors, TOP_K)
-            batches.append((dict(sorted(outputs.items())), prediction.statistics, shares))
+            statistics = {k: x for k, x in prediction.statistics.items() if not k.startswith(TRUNK)}
+            batches.append((dict(sorted(outputs.items())), statistics, shares))
         outputs, statistics, shares = map_arrays(lambda *parts: np.concatenate(parts), *batches)
         return ScoredPhotos(
             ids=[record.id for record in records],

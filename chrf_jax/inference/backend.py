@@ -88,4 +88,4 @@ class Backend(abc.ABC):
         )
         for square in for_caller:
             prediction = None if square is None else next(one_by_one)
-            yield prediction and Seen(prediction.trunk or {}, prediction)
+            yield prediction and Seen(prediction.trunk, prediction)

@@ -11,7 +11,8 @@ from chrf_jax.backbones.pair import PARTS
 from chrf_jax.backbones.transformer_layers import packed
 from chrf_jax.backbones.trunk import Trunk
 from chrf_jax.layers.basic import widen
-from chrf_jax.methods.method import Method, Prediction, Variables
+from chrf_jax.methods.method import Method, Variables
+from chrf_jax.methods.prediction import TRUNK, Prediction
 
 
 class Pass(NamedTuple):
@@ -61,7 +62,8 @@ def predict(method: Method, variables: Variables, inputs: jax.Array) -> Predicti
     if not method.after_trunk:
         output, seen["attention"] = run(method, own_variables(variables), inputs)
     prediction = method.clone(after_trunk=True).bind(variables).predict(output)
-    return prediction._replace(trunk=seen | view(method.backbone, output))
+    added = {TRUNK + name: part for name, part in (seen | view(method.backbone, output)).items()}
+    return prediction._replace(statistics=prediction.statistics | added)
 
 
 def _is_attention(path: tuple[Any, ...]) -> bool:

@@ -78,5 +78,4 @@ def output_names(prediction: Prediction) -> Prediction:
         for name, levels in prediction.log_probs.items()
     }
     statistics = {name: f"statistics/{name}" for name in prediction.statistics}
-    trunk = prediction.trunk and {name: f"trunk/{name}" for name in prediction.trunk}
-    return Prediction(log_probs, "raw/paths", "embedding", statistics, trunk)
+    return Prediction(log_probs, "raw/paths", "embedding", statistics)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from chrf_jax.utils.arrays import Array
 
+TRUNK = "trunk/"
 # A method that uses names has these too, and its novelty reads them.
 PHOTOS = "without_vote_of_names"  # an output
 NAME_COSINE = "cosine_to_name"  # a statistic: between the photo and its answer's name
@@ -15,4 +16,9 @@ class Prediction(NamedTuple):
     paths: Array  # [batch, finest classes]: log-probabilities of whole paths through the tree
     embedding: Array  # [batch, D], with unit norm
     statistics: dict[str, Array]  # [batch] each; evaluation reports their means
-    trunk: dict[str, Array] | None = None  # what the closer look needs of it. No method sets this.
+
+    @property
+    def trunk(self) -> dict[str, Array]:
+        """Gives what a backend has put among the statistics for the closer look."""
+        added = filter(lambda name: name.startswith(TRUNK), self.statistics)
+        return {name.removeprefix(TRUNK): self.statistics[name] for name in added}

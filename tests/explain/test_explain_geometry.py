@@ -53,6 +53,7 @@ class Brightness(Method):
 
 def backend(preparation):
     return SimpleNamespace(
+        looks=lambda records: [Look(record.box, record.box or WHOLE) for record in records],
         method=Brightness(BACKBONES["vgg16"], ((0,),)),
         variables={},
         preparation=preparation,

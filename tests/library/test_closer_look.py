@@ -35,8 +35,11 @@ class Colours(Backend):
             self.squares += 1
             shares = [(np.abs(square - np.array(each)).max(2) < 99).mean() for each in (RED, GREEN)]
             attention = square.max(2).reshape(1, 1, 16, 4, 16, 4).mean((3, 5)) + 0.1
-            trunk = {"attention": attention, "token": np.array([[*shares, 1 - sum(shares)]])}
-            yield Prediction({}, np.array([shares]), np.zeros((1, 0)), {}, trunk)
+            trunk = {
+                "trunk/attention": attention,
+                "trunk/token": np.array([[*shares, 1 - sum(shares)]]),
+            }
+            yield Prediction({}, np.array([shares]), np.zeros((1, 0)), trunk)
 
 
 def scene(*subjects, size=(800, 600)):
@@ -115,6 +118,7 @@ def test_known_photos_are_present_and_unrelated_ones_are_not():
     assert prototypes.presence({"token": rng.normal(size=(300, 200))}).max() < 1
 
 
+@pytest.mark.slow
 def test_a_run_predicts_files_as_it_was_tested_through_the_cache(finished, groceries):
     rows = predictions(finished("solved"))
     entries = chrf_jax.load(finished("solved")).predict([groceries / row["id"] for row in rows])
@@ -122,6 +126,7 @@ def test_a_run_predicts_files_as_it_was_tested_through_the_cache(finished, groce
     assert ours == pytest.approx([float(row["probability_sort"]) for row in rows], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_model_without_a_closer_look_refuses_to_find_several_subjects(finished):
     with pytest.raises(UserError, match="takes no closer look"):
         chrf_jax.load(finished("chrf")).predict([], subjects=2)
