@@ -16,9 +16,11 @@ from chrf_jax.data.dataset import Record
 from chrf_jax.data.images import Preparation
 from chrf_jax.inference import devices
 from chrf_jax.inference.batching import Batching
+from chrf_jax.inference.closer_look import Look
 from chrf_jax.methods.method import Maps, Method
 from chrf_jax.tools.explain import attention, figures
 from chrf_jax.tools.explain.geometry import Grid, View
+from chrf_jax.utils import boxes
 from chrf_jax.utils.taxonomy import Taxonomy
 
 WHOLE = 0, 0, 1, 1
@@ -53,7 +55,7 @@ class Brightness(Method):
 
 def backend(preparation):
     return SimpleNamespace(
-        looks=lambda records: [Look(record.box, record.box or WHOLE) for record in records],
+        looks=lambda records: [Look(record.box, record.box or boxes.WHOLE) for record in records],
         method=Brightness(BACKBONES["vgg16"], ((0,),)),
         variables={},
         preparation=preparation,
@@ -72,14 +74,16 @@ def marked(file, size, place, orientation=1):
     return photo, Record(file.name, file, (0,))
 
 
+@pytest.mark.parametrize("box", [None, boxes.Box(0.2, 0.25, 0.55, 0.5)])
 @pytest.mark.parametrize("keep_aspect", [False, True])
-def test_a_mark_stays_in_place_through_exif_resize_and_crop(keep_aspect, tmp_path):
+def test_a_mark_stays_in_place_through_exif_resize_and_crop(keep_aspect, box, tmp_path):
     rng, taxonomy = np.random.default_rng(0), Taxonomy(("kind",), (("mark",),))
     sizes = [(330, 220), (200, 310)] * 4 + [(3100, 2100)]
     places = 0.5 + rng.choice([-1, 1], (9, 2)) * rng.uniform(0.1, 0.2, (9, 2))
     photos, records = zip(
         *(marked(tmp_path / f"{n}.jpg", sizes[n], places[n], n) for n in range(9)), strict=True
     )
+    records = [record._replace(box=box) for record in records]
     seen = attention.of_photos(backend(Preparation(96, 116, keep_aspect)), records)
     for photo, looked in zip(photos, seen, strict=True):
         place = centroid(np.asarray(photo)[..., 0])
