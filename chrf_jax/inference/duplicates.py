@@ -34,21 +34,16 @@ def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     photos = [record for _, record in sorted({r.digest: r for r in records}.items())]
     if len(photos) < 2:
         return {}
-    patches = _whitened(photos, grid)
-    means = np.empty((len(photos), patches(0).shape[1]), np.float32)
+    patches = _Patches(photos, grid)
     with image_bar("Looking for near-duplicates", len(photos)) as bar:
-        for number, each in enumerate(threads.ahead(patches, range(len(photos)), threads.CORES)):
-            means[number] = each.mean(0)
+        found_means = []
+        for mean in threads.ahead(patches.measure, range(len(photos)), threads.CORES):
+            found_means.append(mean)
             bar.update()
-    means = _unit(means - means.mean(0))
-
-    def distance(pair: tuple[int, int]) -> float:
-        """How unlike its best match a patch is, in the photo that lies within the other."""
-        cosines = patches(pair[0]) @ patches(pair[1]).T
-        return 1 - max(cosines.max(0).mean(), cosines.max(1).mean())
+    means = _unit(found_means - np.mean(found_means, 0))
 
     def distances(pairs: list[tuple[int, int]]) -> list[float]:
-        return list(threads.ahead(distance, pairs, threads.CORES))
+        return list(threads.ahead(patches.distance, pairs, threads.CORES))
 
     pairs = _classmates(photos)
     near = CANDIDATE * np.percentile([1 - means[a] @ means[b] for a, b in pairs], USUAL)
@@ -56,9 +51,7 @@ def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     clusters, tried, growing = DisjointSet(range(len(photos))), set(), np.arange(len(photos))
     while len(growing):  # a long burst needs more rounds than a photo has neighbours
         roots, joined = np.array([clusters[n] for n in range(len(photos))]), []
-        fresh = [
-            p for p in dict.fromkeys(_neighbours(means, growing, roots, near)) if p not in tried
-        ]
+        fresh = sorted(set(_neighbours(means, growing, roots, near)) - tried)
         tried.update(fresh)
         for pair, apart in zip(fresh, distances(fresh), strict=True):
             if apart < same:
@@ -71,19 +64,39 @@ def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     return {photos[n].digest: photos[members[0]].digest for members in found for n in members}
 
 
-def _whitened(photos: Sequence[Record], grid: Grid) -> Callable[[int], np.ndarray]:
-    """Gives a photo's unit patches [positions, C] by its number."""
+class _Patches:
+    """Compares photos, by their numbers, through the cosines of their whitened patches."""
 
-    def raw(number: int) -> np.ndarray:
-        features = grid(photos[number])
+    def __init__(self, photos: Sequence[Record], grid: Grid) -> None:
+        self._photos = photos
+        self._grid = grid
+        sample = np.concatenate([self._raw(n) for n in _evenly(len(photos))])
+        self._mean = sample.mean(0)
+        sample -= self._mean
+        variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
+        self._whitening = axes / np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-12)
+        # With this and the whitened lengths, only one photo of a pair needs a product.
+        self._metric = self._whitening @ self._whitening.T
+        self._lengths: dict[int, np.ndarray] = {}
+        self._in_metric = functools.lru_cache(16)(lambda n: self._scaled(n) @ self._metric)
+
+    def _raw(self, number: int) -> np.ndarray:
+        features = self._grid(self._photos[number])
         return features.reshape(-1, features.shape[-1]).astype(np.float32)
 
-    sample = np.concatenate([raw(n) for n in _evenly(len(photos))])
-    mean = sample.mean(0)
-    sample -= mean
-    variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-    matrix = axes / np.sqrt(variances.clip(0) + SHRINKAGE * variances.mean() + 1e-12)
-    return functools.lru_cache(BLOCK)(lambda number: _unit((raw(number) - mean) @ matrix))
+    def _scaled(self, number: int) -> np.ndarray:
+        return (self._raw(number) - self._mean) / self._lengths[number][:, None]
+
+    def measure(self, number: int) -> np.ndarray:
+        """Notes the lengths of a photo's whitened patches, and gives their mean direction."""
+        whitened = (self._raw(number) - self._mean) @ self._whitening
+        self._lengths[number] = np.sqrt(np.vecdot(whitened, whitened)).clip(1e-12)
+        return 1 / self._lengths[number] @ whitened / len(whitened)
+
+    def distance(self, pair: tuple[int, int]) -> float:
+        """Gives how unlike its best match a patch is, in the photo that lies within the other."""
+        cosines = self._in_metric(pair[0]) @ self._scaled(pair[1]).T
+        return 1 - max(cosines.max(0).mean(), cosines.max(1).mean())
 
 
 def _classmates(photos: Sequence[Record]) -> list[tuple[int, int]]:
