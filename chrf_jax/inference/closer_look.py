@@ -23,6 +23,9 @@ LEAST_MASS = 0.1  # of the greatest blob's, for another to count
 MIDDLING = 0.6  # a crop is worth a look if it keeps at most this share of the view
 SMALL = 0.25  # or this share, if there is no presence to judge it by afterwards
 CLEAR = 1.8  # a presence that needs no closer look
+CROP_GAIN = (
+    0.2  # in presence, to beat the whole photo. A crop may cut off what tells classes apart.
+)
 CLOSER_LOOKS = 2
 OVERLAP = 0.3  # of the smaller box, above which two show the same subject
 QUARTERS = [Box(left, top, 0.5, 0.5) for top in (0.0, 0.5) for left in (0.0, 0.5)]
@@ -148,7 +151,7 @@ class Search:
     def _subjects(self, looks: list[Look]) -> list[Look]:
         """Picks the clearest look at each subject, by non-maximum suppression."""
         clear = [look for look in looks if look.presence >= PRESENT]
-        clear.sort(key=lambda look: -look.presence)
+        clear.sort(key=lambda look: (CROP_GAIN if look.shown else 0) - look.presence)
         # A look at the whole of several subjects may name one and box another.
         closer = _separate([look for look in clear if look.shown])
         return (closer if len(closer) > 1 < self._most else _separate(clear))[: self._most]
