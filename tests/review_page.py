@@ -56,6 +56,10 @@ class ReviewPage:
 
     def open(self, folder):
         """Opens the page as if for the first time."""
+        for earlier in self.home.glob(
+            "Downloads/*"
+        ):  # one from this second has the next one's name
+            earlier.unlink()
         self.driver.set_window_size(1200, 900)
         self.driver.get((folder / "index.html").as_uri())
         if self.driver.execute_script("return localStorage.length"):

@@ -17,7 +17,7 @@ from chrf_jax.backbones.renaming import (
     renaming,
     with_split_projections,
 )
-from chrf_jax.backbones.transformer import Vit
+from chrf_jax.backbones.transformer import Vit, is_square
 from chrf_jax.backbones.transformer_layers import LayerNorm, dense
 
 MEAN = 0.48145466, 0.4578275, 0.40821073
@@ -92,6 +92,8 @@ class Clip(Vit):
         return with_joint(tokens, joint)
 
     def features(self, output: Array) -> Features:
+        if is_square(output.shape[1] - 1):  # only the last stage adds the joint embedding
+            return super().features(output)
         return super().features(split_joint(output, self.joint_width)[0])
 
     def joint_embedding(self, output: Array) -> Array:

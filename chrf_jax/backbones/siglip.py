@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from chrf_jax.backbones.backbone import Checkpoint
+from chrf_jax.backbones.backbone import Checkpoint, Features
 from chrf_jax.backbones.language import Text
 from chrf_jax.backbones.renaming import (
     BLOCK_NAMES,
@@ -20,7 +20,7 @@ from chrf_jax.backbones.renaming import (
     renaming,
     with_split_projections,
 )
-from chrf_jax.backbones.transformer import HALF, Vit
+from chrf_jax.backbones.transformer import HALF, Vit, as_grid, is_square
 from chrf_jax.backbones.transformer_layers import LayerNorm, attend, feed_forward, small_normal
 
 SHARED_NAMES = BLOCK_NAMES | {"position_embedding.weight": "position_embeddings"}
@@ -80,6 +80,11 @@ class Siglip(Vit):
     def finish(self, tokens: Array) -> Array:
         patches = super().finish(tokens)
         return jnp.concatenate([AttentionPooling(self, name="head")(patches), patches], 1)
+
+    def features(self, output: Array) -> Features:
+        if is_square(output.shape[1]):  # only the last stage adds the pooled token
+            return Features(as_grid(output))
+        return super().features(output)
 
     def joint_embedding(self, output: Array) -> Array:
         return output[:, 0]

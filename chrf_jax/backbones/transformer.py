@@ -55,6 +55,15 @@ def _resampling(size: int, source: int, antialiased: str) -> np.ndarray:
     return np.einsum("st,sti->si", weights, picks).astype(np.float32)
 
 
+def is_square(count: int) -> bool:
+    return math.isqrt(count) ** 2 == count
+
+
+def as_grid(patches: Array) -> Array:
+    side = math.isqrt(patches.shape[1])
+    return patches.reshape(len(patches), side, side, -1)
+
+
 class Embeddings(nn.Module):
     """Turns patches into tokens, adds the resampled positions, and puts other tokens in front."""
 
@@ -146,9 +155,7 @@ class Vit(Backbone):
         return LayerNorm(self.epsilon, name="layernorm")(tokens)
 
     def features(self, output: Array) -> Features:
-        patches = output[:, 1 + self.registers :]
-        side = math.isqrt(patches.shape[1])
-        return Features(patches.reshape(len(output), side, side, -1), output[:, 0])
+        return Features(as_grid(output[:, 1 + self.registers :]), output[:, 0])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -150,3 +150,13 @@ def test_siglip2s_text_tower_gives_pytorchs_output():
     ours = texts.embedded(prompts, nn.BACKBONES["siglip2-base"].text, SIGLIP2, "float32")
     expected = [[0.013709, -0.012502, 0.002089], [0.018361, -0.011309, 0.010533]]
     assert_allclose(ours[:, ::256], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["siglip", "clip", "registers"])
+def test_every_stage_gives_the_whole_grid(name):
+    backbone, image = backbones.find(f"hf:{HUB / name}"), np.zeros((1, 16, 16, 3), "f")
+    for stop in 1, 2, 3:
+        output, _ = jax.eval_shape(
+            nn.Trunk(backbone, stop=stop).init_with_output, jax.random.key(0), image
+        )
+        assert backbone.features(np.zeros(output.shape)).grid.shape == (1, 4, 4, 16)

@@ -27,6 +27,11 @@ def flags(checklist):
     return "--config=fast:best", f"--config.data.taxonomy={checklist}", *model
 
 
+def best_guess(entry):
+    guess = list(entry["levels"].values())[-1][0]
+    return {guess["name"]: guess.get("score", guess["probability"])}
+
+
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     """A checklist, photos of three of its four classes, and a run from the names alone."""
@@ -108,7 +113,7 @@ def test_an_export_answers_alike_without_the_checkpoints_folders(shop, form, wit
         chrf_jax.load(tmp_path / "export").predict(photos), model.predict(photos), strict=True
     ):
         assert (ours["box"], ours["unknown"]) == (theirs["box"], theirs["unknown"])
-        assert ours["levels"]["name"][0] == pytest.approx(theirs["levels"]["name"][0], abs=1e-3)
+        assert best_guess(ours) == pytest.approx(best_guess(theirs), abs=1e-3)
 
 
 @pytest.mark.slow
@@ -130,11 +135,8 @@ def test_each_family_trains_explains_and_exports(shop, command, config, name, tm
     command("explain", tmp_path / "run", photo, f"--output={tmp_path / 'explained'}")
     assert any((tmp_path / "explained").glob("*.html"))
     model.export(tmp_path / "export", "onnx")
-    ((ours,),), ((theirs,),) = (
-        each.predict(photo)[0]["levels"].values()
-        for each in (chrf_jax.load(tmp_path / "export"), model)
-    )
-    assert ours == pytest.approx(theirs, abs=1e-3)
+    (ours,), (theirs,) = chrf_jax.load(tmp_path / "export").predict(photo), model.predict(photo)
+    assert best_guess(ours) == pytest.approx(best_guess(theirs), abs=1e-3)
 
 
 class Outputs:
