@@ -34,7 +34,9 @@ class Fgn(Method):
         levels = len(self.ancestors)
         width = levels * math.ceil(self.vector_width / levels)
 
-        x = widen(self.backbone.features(shared).grid).max((1, 2))
+        # If XLA computed the grid again for the gradient, no position might equal its maximum.
+        grid = jax.lax.optimization_barrier(widen(self.backbone.features(shared).grid))
+        x = grid.max((1, 2))
         x = norm(name="pooled_norm")(x, train)
         x = linear(width, name="reduce")(x)
         x = nn.elu(norm(name="vector_norm")(x, train))
