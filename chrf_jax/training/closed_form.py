@@ -18,8 +18,8 @@ from chrf_jax.methods.chrf import names
 from chrf_jax.methods.method import Method, Prediction, Variables
 from chrf_jax.training import mixing, voting
 from chrf_jax.training.folds import Folds
-from chrf_jax.training.mixing import ZeroShot
-from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
+from chrf_jax.training.mixing import Mix, ZeroShot
+from chrf_jax.training.ridge import Ridge, on_disk
 from chrf_jax.utils.progress import image_bar
 
 log = logging.getLogger(__name__)
@@ -63,24 +63,20 @@ def solve(
     folds = Folds.of(records, mean_patches)
     ancestors = np.array(method.ancestors)
 
-    zero_shot = mix = None
-    if name_vectors is not None:
-        log.info("Weighing the regions, the trunks and the names.")
-        zero_shot = ZeroShot(joints, name_vectors, folds.labels)
-        blocks = chrf.feature_blocks(method, sample[0], features[-1].shape[1])
+    zero_shot = None if name_vectors is None else ZeroShot(joints, name_vectors, folds.labels)
+    blocks = chrf.feature_blocks(method, sample[0], features[-1].shape[1])
+    mix = Mix(shares=(1.0,), prior=0)
+    if len(blocks) > 1:
+        log.info("Weighing the features against each other.")
         mix = mixing.choose(features[-1], blocks, folds, zero_shot, penalty, rng)
 
     log.info("Fitting the classifiers, and naming each photo without those most like it.")
     classifiers, scores = [], []
     for level, labels in enumerate(np.array([record.labels for record in records]).T):
         inputs = features.pop(0)
-        scales, priors = np.ones(inputs.shape[1], np.float32), None
-        if zero_shot and mix:
-            blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
-            scales = mixing.column_scales(inputs, blocks, mix)
-            priors = zero_shot.priors(mix.prior, ancestors[level])
-            for start in range(0, len(inputs), BLOCK):
-                inputs[start : start + BLOCK] *= scales
+        blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
+        scales = mixing.rescale(inputs, blocks, mix)
+        priors = zero_shot and zero_shot.priors(mix.prior, ancestors[level])
         classifier, left_out = _level(inputs, labels, ancestors[level], penalty, folds, priors)
         classifier["kernel"] *= scales[:, None] / lengths[level]
         classifiers.append(classifier)
@@ -95,7 +91,7 @@ def solve(
         classifier["bias"] *= weight
     variables = chrf.with_classifiers(variables, classifiers)
     held_out = [records[row] for row in rows.tolist()]
-    if not zero_shot or not mix:
+    if not zero_shot:
         answers = functools.partial(_out_of_fold, method, scores, weights, rows)
         return Solved(variables, held_out, answers)
 

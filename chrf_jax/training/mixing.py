@@ -1,7 +1,7 @@
-"""Lets answers out of fold weigh the regions, the two trunks' tokens and the names.
+"""Lets answers out of fold weigh the regions, the trunks' tokens and any names.
 
-The features are three blocks, so the fit's kernel is a sum of three. A sample of whole classes
-tries a few ways to share the weight among them, and then a few strengths of the names' prior.
+The features come in blocks, so the fit's kernel is a sum of theirs. A sample of whole classes tries
+a few ways to share the weight among them, and then a few strengths of the names' prior.
 """
 
 import functools
@@ -29,6 +29,10 @@ SHARES = (
     (0.04, 0.01, 0.95),
     (0.25, 0.25, 0.5),
 )
+TOKEN_SHARES = (
+    0.4,
+    0.7,
+)  # without names, beside the recipe's own. Few photos need these.
 PRIORS = 0.0, 0.1, 0.2, 0.3, 0.45
 USUAL_PRIOR = 0.3
 
@@ -83,21 +87,28 @@ def choose(
     features: np.ndarray,
     blocks: Sequence[slice],
     folds: Folds,
-    zero_shot: ZeroShot,
+    zero_shot: ZeroShot | None,
     penalty: float,
     rng: np.random.Generator,
 ) -> Mix:
     """Gives the mix with the least cross-entropy out of fold. features: the finest level's."""
-    usual = Mix(SHARES[0], zero_shot.usual_prior)
+    if zero_shot:
+        candidates = [Mix(shares, zero_shot.usual_prior) for shares in SHARES]
+    else:
+        regions, token = (_length(features, block) ** 2 for block in blocks)
+        shares = token / (regions + token), *TOKEN_SHARES
+        candidates = [Mix((1 - share, share), prior=0) for share in shares]
     rows = _whole_classes(folds.labels, rng)
     folds = folds.among(rows)
     telling = folds.telling_rows()
     if not len(telling):
-        return usual
+        return candidates[0]
     classes, labels = np.unique(folds.labels, return_inverse=True)
-    probabilities = softmax(zero_shot.logits(rows), 1)[:, classes]
     kernels = [_kernel(features[rows, block]) for block in blocks]
-    of_names = zero_shot.voter(rows[telling], classes)
+    probabilities, of_names = np.zeros((len(rows), len(classes))), []
+    if zero_shot:
+        probabilities = softmax(zero_shot.logits(rows), 1)[:, classes]
+        of_names = [zero_shot.voter(rows[telling], classes)]
 
     @functools.cache
     def loss(mix: Mix) -> float:
@@ -108,21 +119,29 @@ def choose(
         for answered, left_out in ridge.left_out(folds.numbers, folds.neighbours):
             scores[answered] = left_out
         voters = voting.of_levels([scores[telling]], np.arange(len(classes))[None])
-        return voting.weigh([*voters, of_names], labels[telling])[1]
+        return voting.weigh(voters + of_names, labels[telling])[1]
 
-    best = min((usual._replace(shares=shares) for shares in SHARES), key=loss)
+    best = min(candidates, key=loss)
+    if not zero_shot:
+        return best
     # Names that tell little by themselves could only win a larger prior by luck.
     priors = [prior for prior in PRIORS if prior <= zero_shot.sharpness]
     return min((best._replace(prior=prior) for prior in priors), key=loss)
 
 
-def column_scales(features: np.ndarray, blocks: Sequence[slice], mix: Mix) -> np.ndarray:
-    """Gives [D], under which each block has its share of a row's squared length."""
+def rescale(features: np.ndarray, blocks: Sequence[slice], mix: Mix) -> np.ndarray:
+    """Gives each block its share of a row's squared length, in place. Returns the factors [D]."""
     scales = np.zeros(features.shape[1], np.float32)
     for block, share in zip(blocks, mix.shares, strict=True):
-        length = np.linalg.norm(features[:8, block].astype(np.float32), axis=1).max()
-        scales[block] = share**0.5 / max(length, 1e-6)
+        scales[block] = share**0.5 / _length(features, block)
+    for start in range(0, len(features), BLOCK):
+        features[start : start + BLOCK] *= scales
     return scales
+
+
+def _length(features: np.ndarray, block: slice) -> float:
+    """A block has the same length in every row."""
+    return max(float(np.linalg.norm(features[:8, block].astype(np.float32), axis=1).max()), 1e-6)
 
 
 def trust_in_names(weights: Mapping[str, float] | None) -> float:

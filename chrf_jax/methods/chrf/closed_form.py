@@ -1,5 +1,6 @@
 """What CHRF offers to a fit in closed form: regions that need no steps, and what it classifies."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -62,12 +63,13 @@ def with_names(variables: Variables, **fitted: Any) -> Variables:
 
 
 def feature_blocks(method: Method, output: Any, width: int) -> list[slice]:
-    """Says where a classifier's input has the regions, the token and the joint embedding."""
-    token = method.backbone.features(output[None]).token
-    assert token is not None
-    joint_start = width - method.backbone.joint_embedding(output[None]).shape[1]
-    token_start = joint_start - token.shape[1]
-    return [slice(0, token_start), slice(token_start, joint_start), slice(joint_start, width)]
+    """Says where a classifier's input has the regions, any token and any joint embedding."""
+    _, token = method.backbone.features(output[None])
+    others = [] if token is None else [token.shape[1]]
+    if method.use_names:
+        others.append(method.backbone.joint_embedding(output[None]).shape[1])
+    edges = np.cumsum([0, width - sum(others), *others]).tolist()
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 def classifier_inputs(method: Method, variables: Variables, images: Array) -> list[Array]:

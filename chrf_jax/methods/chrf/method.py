@@ -75,7 +75,8 @@ class Chrf(Method):
     share of this number."""
 
     token_weight: Amount = 1.0
-    """A transformer's class token joins the regions with this length, against their length of 1."""
+    """A transformer's class token joins the regions with this length, against their length of 1.
+    A fit in closed form tries others too, and keeps the best out of fold."""
 
     classifier_bias: bool = False
     """The classifiers have a bias."""
