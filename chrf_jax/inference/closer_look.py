@@ -23,7 +23,6 @@ LEAST_MASS = 0.1  # of the greatest blob's, for another to count
 MIDDLING = 0.6  # a crop is worth a look if it keeps at most this share of the view
 SMALL = 0.25  # or this share, if there is no presence to judge it by afterwards
 CLEAR = 1.8  # a presence that needs no closer look
-FAINT = 1.0  # and one below which the search goes on
 CROP_GAIN = (
     0.2  # in presence, to beat the whole photo. A crop may cut off what tells classes apart.
 )
@@ -115,7 +114,7 @@ class Search:
             if self._share(blob, None) <= MIDDLING:
                 looks += yield from self._follow(blob, 1)
         for quarter in QUARTERS:
-            if max(look.presence for look in looks) < FAINT:
+            if not self._subjects(looks):
                 looks += yield from self._follow(quarter, 1)
         return self._subjects(looks) or [whole._replace(box=WHOLE)]
 
