@@ -24,7 +24,7 @@ TRUNKS = (
     "convnext_tiny",
 )
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 224, 224, 3), dtype=np.uint8)
-PHOTOS_A_CORE = 8
+PHOTOS_A_CORE = 6
 
 
 def in_jax(name: str) -> Callable[[], object]:

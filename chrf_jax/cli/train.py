@@ -13,7 +13,7 @@ from chrf_jax.training import job
 from chrf_jax.training.plan import Plan
 from chrf_jax.training.request import Request
 
-MISTAKES_SPARED = 0.25, 0.55  # by `fast:best`, as shares of those that `fast` makes
+MISTAKES_SPARED = 0.1, 0.5  # by `fast:best`, as shares of those that `fast` makes
 TIMES_AS_LONG = 6
 NEARLY_PERFECT = 98
 

@@ -118,6 +118,7 @@ def test_without_a_test_share_it_learns_all_and_reports_out_of_fold(sensor_run, 
     assert "has learnt from" in command("eval", run.folder, "--split=train").out
 
 
+@pytest.mark.slow
 def test_the_range_of_the_training_photos_stays_with_the_run(sensor_run, command, tmp_path):
     command("export", sensor_run / "run", f"--output={tmp_path / 'export'}")
     ramp = np.linspace(0, 4000, 256).reshape(16, 16).astype(np.uint16)

@@ -32,6 +32,7 @@ def test_training_ends_in_plain_words_and_with_commands_that_work(train, command
     assert train().out.endswith("--output=runs/fast-seed0/explained-2\n")
 
 
+@pytest.mark.slow
 def test_another_run_takes_a_new_folder_and_each_command_finds_its_own_again(train, tmp_path):
     other, third = "--config.train.ridge_penalty=1", "--config.data.test_share=0.3"
     for flags in [], [other], [third]:

@@ -49,6 +49,7 @@ def shop(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_checklist_alone_gives_zero_shot_scores(shop):
     model = chrf_jax.load(shop / "names")
     photo = np.asarray(Image.open(shop / "photos/beet/0.png"))
@@ -67,6 +68,7 @@ def test_a_checklist_alone_gives_zero_shot_scores(shop):
     assert entry["levels"]["name"][0]["probability"] is None
 
 
+@pytest.mark.slow
 def test_it_says_that_it_is_untested_and_asks_for_photos_to_measure(shop, command):
     prompt = "--config.data.prompt=a photo of a {name}."
     shown = command("train", *flags(shop / "checklist.csv"), prompt, f"--workdir={shop / 'names'}")
@@ -75,6 +77,7 @@ def test_it_says_that_it_is_untested_and_asks_for_photos_to_measure(shop, comman
         chrf_jax.load(shop / "names").evaluate()
 
 
+@pytest.mark.slow
 def test_a_prompt_must_name_the_class(shop, command, tmp_path):
     prompt, workdir = "--config.data.prompt=a {colour} thing", f"--workdir={tmp_path}"
     assert (

@@ -119,6 +119,7 @@ def unfinished(finished, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_eager_code_in_the_loop_is_refused(tiny, unfinished, command, monkeypatch):
     monkeypatch.setattr(loop, "make_schedule", lambda *_: lambda step: jnp.minimum(step, 1))
     with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed host-to-device transfer"):
