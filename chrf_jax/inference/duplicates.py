@@ -48,7 +48,9 @@ def find(records: Sequence[Record], grid: Grid) -> dict[str, str]:
     pairs = _classmates(photos)
     near = CANDIDATE * np.percentile([1 - means[a] @ means[b] for a, b in pairs], USUAL)
     same = SAME_MOMENT * np.percentile(distances(pairs), USUAL)
-    clusters, tried, growing = DisjointSet(range(len(photos))), set(), np.arange(len(photos))
+    clusters = DisjointSet(range(len(photos)))
+    tried: set[tuple[int, int]] = set()
+    growing = np.arange(len(photos))
     while len(growing):  # a long burst needs more rounds than a photo has neighbours
         roots, joined = np.array([clusters[n] for n in range(len(photos))]), []
         fresh = sorted(set(_neighbours(means, growing, roots, near)) - tried)

@@ -76,7 +76,7 @@ def solve(
         inputs = features.pop(0)
         blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
         scales = mixing.rescale(inputs, blocks, mix)
-        priors = zero_shot and zero_shot.priors(mix.prior, ancestors[level])
+        priors = zero_shot.priors(mix.prior, ancestors[level]) if zero_shot else None
         classifier, left_out = _level(inputs, labels, ancestors[level], penalty, folds, priors)
         classifier["kernel"] *= scales[:, None] / lengths[level]
         classifiers.append(classifier)

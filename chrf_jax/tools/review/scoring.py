@@ -65,7 +65,7 @@ def score_labels(
     classes = ancestors.shape[1]
     logits = on_disk(len(labels), classes)
     checked = _has_examples_elsewhere(labels, folds)
-    priors = zero_shot and zero_shot.priors(zero_shot.usual_prior, ancestors[-1])
+    priors = zero_shot.priors(zero_shot.usual_prior, ancestors[-1]) if zero_shot else None
 
     def fit_and_score(targets: np.ndarray, to_renew: np.ndarray) -> list[LabelScore]:
         """A photo whose target is −1 is not learnt from."""
