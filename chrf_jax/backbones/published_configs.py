@@ -27,7 +27,9 @@ OPEN_CLIP_KEYS |= {"context_length", "vocab_size", "heads", "patch_dropout"}
 @functools.cache
 def fetch(source: str) -> Config:
     """Gives all that `build` needs, without a classifier's labels or its author's paths."""
-    config = hub.read_json(source, "open_clip_config.json") or hub.read_json(source, "config.json")
+    config = hub.read_json(source, "config.json") or {}
+    if not config.keys() & {"model_type", "architecture"}:
+        config = hub.read_json(source, "open_clip_config.json") or config
     if not config:
         raise UserError(f"{source} has no config.json or open_clip_config.json.")
     return _public(config) | {"stated_size": _stated_size(source, config)}
@@ -40,6 +42,8 @@ def _public(config: Config) -> Config:
 
 def _stated_size(source: str, config: Config) -> int:
     """Gives the side of the square that the checkpoint's preprocessing makes, or else 0."""
+    if "model_cfg" in config:  # open_clip's, whose network has its size
+        return 0
     if "pretrained_cfg" in config:
         return config["pretrained_cfg"].get("input_size", [0])[-1]
     stated = hub.read_json(source, "preprocessor_config.json") or {}
