@@ -117,7 +117,7 @@ def test_a_pair_needs_a_transformer_and_then_language(name):
         backbones.find(name)
 
 
-# Every 128th number that transformers or timm gives for the noise image.
+# Every 128th number that transformers or timm gives for the noise image, at the first position.
 PUBLISHED = {
     "siglip2-base": [0.08543, -0.44083, -0.1668, -0.64244, 0.09484, 0.0519],
     "hf:facebook/dinov2-with-registers-small": [-2.65886, 0.91773, 1.29036],
@@ -128,19 +128,11 @@ SIGLIP2 = "google/siglip2-base-patch16-224"
 
 @pytest.mark.pretrained
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_published_weights_give_pytorchs_pooled_output(name):
+def test_published_weights_give_pytorchs_first_token(name):
     downloaded(name.removeprefix("hf:") if "/" in name else SIGLIP2)
-    backbone = backbones.find(name)
-    if isinstance(backbone, ConvNext):  # whose authors pool before the last norm
-        backbone, variables = nn.load_pretrained(name)
-        image = np.random.default_rng(0).normal(size=(1, 224, 224, 3)).astype("f")
-        _, state = nn.Trunk(backbone).apply(variables, image, capture_intermediates=True)
-        mean = np.mean(state["intermediates"]["stages_3_blocks_2"]["__call__"][0], (1, 2))
-        norm = variables["params"]["layernorm"]
-        pooled = (mean - mean.mean()) / np.sqrt(mean.var() + 1e-6) * norm["scale"] + norm["bias"]
-    else:
-        pooled = output_for_noise(name, "auto", 224)[:, 0]
-    assert_allclose(pooled[0, ::128], PUBLISHED[name], atol=1e-4)
+    first = output_for_noise(name, "auto", 224)
+    first = first.reshape(-1, first.shape[-1])[0]
+    assert_allclose(first[::128], PUBLISHED[name], atol=1e-4)
 
 
 @pytest.mark.pretrained
