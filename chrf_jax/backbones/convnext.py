@@ -6,11 +6,15 @@ The last stage ends with the final LayerNorm at each position. The authors apply
 import dataclasses
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from chrf_jax.backbones.backbone import Backbone, Checkpoint
 from chrf_jax.backbones.renaming import renaming
 from chrf_jax.backbones.transformer_layers import LayerNorm, feed_forward
+from chrf_jax.layers import convolution
 from chrf_jax.layers.basic import repeated
 
 EPSILON = 1e-6
@@ -41,6 +45,32 @@ _from_transformers = renaming(
 )
 
 
+class Depthwise(nn.Module):
+    """Convolves each channel by itself."""
+
+    dilation: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        _, height, width, channels = x.shape
+        shape = WINDOW, WINDOW, 1, channels
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape).astype(x.dtype)
+        bias = self.param("bias", nn.initializers.zeros, channels).astype(x.dtype)
+        padding = [(self.dilation * (WINDOW // 2),) * 2] * 2
+        if jax.default_backend() != "cpu" or convolution.plain.value:
+            dilations, layouts = (self.dilation,) * 2, ("NHWC", "HWIO", "NHWC")
+            return bias + jax.lax.conv_general_dilated(
+                x, kernel, (1, 1), padding, None, dilations, layouts, channels
+            )
+        # On a CPU, XLA's own takes several times as long as the rest of the network.
+        padded = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+        y = bias
+        for row, column in np.ndindex(WINDOW, WINDOW):
+            top, left = self.dilation * row, self.dilation * column
+            y += kernel[row, column] * padded[:, top : top + height, left : left + width]
+        return y
+
+
 class Block(nn.Module):
     """A block mixes positions by a depthwise convolution, and then channels by a perceptron."""
 
@@ -49,15 +79,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         width = x.shape[-1]
-        y = nn.Conv(
-            width,
-            (WINDOW, WINDOW),
-            padding=self.dilation * (WINDOW // 2),
-            kernel_dilation=self.dilation,
-            feature_group_count=width,
-            dtype=x.dtype,
-            name="conv_dw",
-        )(x)
+        y = Depthwise(self.dilation, name="conv_dw")(x)
         y = feed_forward(LayerNorm(EPSILON, name="norm")(y), 4 * width, "gelu")
         gamma = self.param("gamma", nn.initializers.constant(1e-6), width)
         return x + gamma.astype(x.dtype) * y
