@@ -7,20 +7,7 @@ from ml_collections import ConfigDict
 
 from chrf_jax.config import base, chrf_variants, vary
 
-SMALL = {
-    "model.backbone": "resnet18",
-    "model.pretrained": "timm/{backbone}.a1_in1k",
-    "model.dilate": False,
-    "data.image_size": 128,
-    "data.train_resize_ratio": 144 / 128,
-    "data.test_resize_ratio": 144 / 128,
-    "train.batch_size": 16,
-    "train.reference_batch_size": 16,
-    "train.epochs": 3,
-    "train.milestones": (2 / 3,),
-}
-
-VARIANTS = chrf_variants() | {"small": SMALL}
+VARIANTS = chrf_variants()
 
 
 def get_config(variant: str = "") -> ConfigDict:

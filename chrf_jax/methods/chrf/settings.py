@@ -25,6 +25,21 @@ BASELINE = {
     "test_views": False,
 }
 
+# The recipe that a CPU can train.
+SMALL = {
+    "model.backbone": "resnet18",
+    "model.pretrained": "timm/{backbone}.a1_in1k",
+    "model.dilate": False,
+    "data.image_size": 128,
+    "data.train_resize_ratio": 144 / 128,
+    "data.test_resize_ratio": 144 / 128,
+    "train.batch_size": 16,
+    "train.reference_batch_size": 16,
+    "train.epochs": 3,
+    "train.milestones": (2 / 3,),
+    "train.epoch_factor": 1.0,
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ChrfSwitches(Dilation):
@@ -88,4 +103,5 @@ def chrf_variants() -> dict[str, dict[str, Any]]:
         "fgn": {"model.method": "fgn", "train.freeze_trunk": False},
         "hse": {"model.method": "hse", "train.freeze_trunk": True},
         **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
+        "small": SMALL,
     }
