@@ -45,6 +45,7 @@ VGG = {"model.backbone": "vgg16"}
 VARIANTS = {
     "vgg16": VGG,
     **{f"height{height}": VGG | {"model.height": height} for height in (1, 2, 4)},
+    "lone_leaf": VGG | {"model.height": 1, "model.lone_leaf": True},
     "symmetric": VGG | {"model.edge_depths": (1, 1)},
     "max_router": VGG | {"model.router_pooling": "max"},
     # Figure 6 adds one part at a time; `vgg16` then adds the context block.

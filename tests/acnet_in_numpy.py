@@ -39,6 +39,10 @@ def root_and_l2(x):
     return x / np.linalg.norm(x, axis=1, keepdims=True)
 
 
+def centred(x, p):
+    return norm(x * np.sqrt(x.shape[1]), p["descriptor_norm"], 0) / np.sqrt(x.shape[1])
+
+
 def router(x, p, settings):
     x = convolution(x, p["conv"])
     if block := p.get("context"):
@@ -47,6 +51,8 @@ def router(x, p, settings):
         hidden = norm(connected((weights * positions).sum(1), block["squeeze"]), block["norm"], -1)
         x = x + connected(np.maximum(hidden, 0), block["expand"])[:, None, None]
     x = root_and_l2(pooled(x, settings.router_pooling))
+    if settings.router_norm:
+        x = centred(x, p)
     return expit(settings.router_scale * connected(x, p["decide"]))
 
 
@@ -64,9 +70,11 @@ def transformer(x, p, settings):
 
 
 def leaf(x, p, settings):
-    x = root_and_l2(pooled(convolution(norm(x, p["norm"]), p["conv"]), settings.leaf_pooling))
+    if settings.height > 1 or settings.lone_leaf:
+        x = convolution(norm(x, p["norm"]), p["conv"])
+    x = root_and_l2(pooled(x, settings.leaf_pooling))
     if settings.leaf_norm:
-        x = norm(x * np.sqrt(x.shape[1]), p["descriptor_norm"], 0) / np.sqrt(x.shape[1])
+        x = centred(x, p)
     return softmax(connected(settings.logit_scale * x, p["classifier"]), axis=1)
 
 

@@ -42,6 +42,12 @@ def accuracy(rankings: Sequence[Ranking], labels: np.ndarray, taxonomy: Taxonomy
     return {"top1": top1, "top5": top(5), "wap": wap}
 
 
+def cross_entropy(log_probs: np.ndarray, labels: np.ndarray) -> float:
+    """Gives one level's mean in nats. As in training, an image without a label adds nothing."""
+    of_truth = log_probs[np.arange(len(labels)), labels]
+    return -float(np.where(labels >= 0, of_truth, 0).mean())
+
+
 def tree_measures(best: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy) -> dict[str, Any]:
     """Measures how the levels' answers fit together. Both arrays are [images, levels]."""
     implied = np.array(taxonomy.ancestors).T[best[:, -1]]  # the path to each finest answer

@@ -22,6 +22,7 @@ class Head(nn.Module):
 
     classes: int
     width: int
+    relu: bool
     dtype: str
 
     @nn.compact
@@ -43,7 +44,8 @@ class Head(nn.Module):
         joined = jnp.concatenate([guide.astype(raw.dtype), features], -1)
         hidden = conv(self.width, name="hidden")(joined)
         scores = conv(features.shape[-1], name="score")(nn.tanh(hidden))
-        guided = jnp.sum(nn.softmax(widen(scores), (1, 2)) * features, (1, 2))
+        attended = nn.softmax(widen(scores), (1, 2)) * features
+        guided = jnp.sum(nn.relu(attended) if self.relu else attended, (1, 2))
 
         vectors = {"raw": widen(raw).mean((1, 2)), "guided": guided}
         vectors["both"] = jnp.hstack([guided, vectors["raw"]])
@@ -66,6 +68,10 @@ class Hse(Method):
     guide_width: Count = 1024
     """The embedding of the coarser level's answer, and the attention it guides, have this width."""
 
+    guide_relu: bool = True
+    """A ReLU follows the guided attention, as in the authors' code. It changes nothing after a
+    ResNet or VGG, whose features are never negative."""
+
     temperature: Positive = 4.0
     """A level's logits and the coarser level's are divided by this before they are compared."""
 
@@ -81,7 +87,10 @@ class Hse(Method):
     def setup(self) -> None:
         # The coarsest level has one branch. Each other has a raw one and a guided one.
         self.branch = [self.stages(self.trunk_stages) for _ in range(2 * len(self.ancestors) - 1)]
-        self.head = [Head(count, self.guide_width, self.dtype) for count in self.class_counts]
+        self.head = [
+            Head(count, self.guide_width, self.guide_relu, self.dtype)
+            for count in self.class_counts
+        ]
 
     def __call__(self, images: Array, train: bool = False) -> list[Level]:
         shared = self.run_trunk(images, train)

@@ -87,6 +87,7 @@ def up_to_date(stored: dict[str, Any]) -> dict[str, Any]:
 
     for later in range(min(version + 1, VERSION), VERSION + 1):
         values = ADDED[later] | values
+    values = _added_to_method(values) | values
     if version < VERSION:
         provenance.setdefault("begun_in_format", version)
     if version < 2:
@@ -94,7 +95,8 @@ def up_to_date(stored: dict[str, Any]) -> dict[str, Any]:
     # Before version 3 the request was not stored. Nor does it hold after an edit by hand.
     if request.get("resolved_to") != checksum(settings_in(stored)):
         request = _request_that_gives(values, request)
-    lacking = (ADDED[VERSION].keys() & run.declared(0).keys()) - request["settings"].keys()
+    added = (ADDED[VERSION].keys() & run.declared(0).keys()) | _added_to_method(values).keys()
+    lacking = added - request["settings"].keys()
     request = request | {"settings": request["settings"] | {key: values[key] for key in lacking}}
 
     records = {"provenance": provenance, "request": request}
@@ -135,6 +137,15 @@ def _derived_since_version_2(values: Values, provenance: Values) -> dict[str, An
     if values["model.method"] == "chrf":
         derived["model.classifier_bias"] = False
     return derived
+
+
+def _added_to_method(values: Values) -> dict[str, Any]:
+    """As `ADDED`, for a method's own settings. Those it had show the method, or its subclass."""
+    if {"model.guide_width", "model.parent_weight"} <= values.keys():
+        return {"model.guide_relu": False}
+    if {"model.height", "model.leaf_expansion"} <= values.keys():
+        return {"model.lone_leaf": values["model.height"] == 1, "model.router_norm": False}
+    return {}
 
 
 def _request_that_gives(values: Values, request: Values) -> dict[str, Any]:

@@ -54,11 +54,23 @@ class Evaluator:
         return self._backend.cached_looks(needed, stop)
 
     def validate(self, variables: Variables) -> Row:
-        return self.log_row("val", self._score(variables, self.validation))
+        """Gives the validation photos' accuracy, and their cross-entropy at each level."""
+        predictions = list(self._predictions(variables, self.validation))
+        scored = self._uncalibrated.score(predictions, self.validation)
+        row = self.log_row("val", scored)
+        losses = {}
+        for index, level in enumerate(self._plan.dataset.taxonomy.levels):
+            batches = [each.log_probs[self._plan.method.main_output][index] for each in predictions]
+            loss = metrics.cross_entropy(np.concatenate(batches), scored.labels[:, index])
+            losses[f"val/cross_entropy/{level}"] = loss
+        return row | losses | {"val/loss": sum(losses.values())}
 
     def test(self, variables: Variables) -> ScoredPhotos | None:
         """None if the split that the run reports on has no photo that may be measured on."""
-        return self._score(variables, self._reported) if self._reported else None
+        if not self._reported:
+            return None
+        calibrator = dataclasses.replace(self._calibrator, prototypes=self._backend.prototypes)
+        return calibrator.score(self._predictions(variables, self._reported), self._reported)
 
     def calibrate_on_validation(self, variables: Variables) -> None:
         if not self.validation:
@@ -104,10 +116,6 @@ class Evaluator:
         accuracy = metrics.accuracy(scored.main, scored.labels, self._plan.dataset.taxonomy)
         top1 = {f"{name}/top1/{level}": value for level, value in accuracy["top1"].items()}
         return top1 | {f"{name}/wap": accuracy["wap"]}
-
-    def _score(self, variables: Variables, records: Sequence[Record]) -> ScoredPhotos:
-        calibrator = dataclasses.replace(self._calibrator, prototypes=self._backend.prototypes)
-        return calibrator.score(self._predictions(variables, records), records)
 
     def _predictions(self, variables: Variables, records: Sequence[Record]) -> Iterator[Prediction]:
         self._backend.variables = variables

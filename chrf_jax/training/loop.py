@@ -54,12 +54,19 @@ def train(plan: Plan, stop: threading.Event) -> Outcome | None:
         if hosts.is_first():
             metrics_log = MetricsLog(plan.run.folder, plan.step)
             stack.callback(metrics_log.close)
+            metrics_log.write_settings(plan.settings.essentials(), _final_scores(plan))
         trainer = _Trainer(plan, writer, metrics_log, stop)
         try:
             return trainer.train()
         except _Stopped:
             log.info("Stopping at step %d. The same command resumes.", trainer.step)
             return None
+
+
+def _final_scores(plan: Plan) -> list[str]:
+    """Names the scores that the log ends with."""
+    split = results.OUT_OF_FOLD if plan.reports_out_of_fold else plan.settings.train.report_split
+    return [f"{split}/wap", *(f"{split}/top1/{level}" for level in plan.dataset.taxonomy.levels)]
 
 
 class _Trainer:
@@ -86,7 +93,13 @@ class _Trainer:
         if self.settings.fit == "ridge" and cache:
             return self._fit_in_closed_form(variables, cache)
         variables = self._take_steps(variables, cache)
-        return Outcome(self.evaluator.test(variables), new_visit=None)
+        return Outcome(self._test(variables), new_visit=None)
+
+    def _test(self, variables: Variables) -> ScoredPhotos | None:
+        scored = self.evaluator.test(variables)
+        if scored:
+            self._log(self.step, self.evaluator.log_row(self.settings.report_split, scored))
+        return scored
 
     def _take_steps(self, variables: Variables, cache: Loader | None) -> Variables:
         start = 0
@@ -111,7 +124,7 @@ class _Trainer:
         self._check_for_stop()
         self.evaluator.load_calibrator()
         if out_of_fold:
-            self._log(1, self.evaluator.log_row("out_of_fold", out_of_fold))
+            self._log(1, self.evaluator.log_row(results.OUT_OF_FOLD, out_of_fold))
         if not self.step:
             self.step = 1
             variables = self._replicated(lambda same: same, hosts.broadcast(fitted))
@@ -120,7 +133,7 @@ class _Trainer:
         if self.plan.reports_out_of_fold:
             return Outcome(out_of_fold, None, chosen)
         new_visit = results.top1(out_of_fold, self.plan.dataset.taxonomy) if out_of_fold else None
-        return Outcome(self.evaluator.test(variables), new_visit, chosen)
+        return Outcome(self._test(variables), new_visit, chosen)
 
     def _solve(
         self, variables: Variables, cache: Loader

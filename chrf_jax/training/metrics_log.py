@@ -6,14 +6,16 @@ import logging
 import tempfile
 import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from etils import epath
-from tensorboardX import SummaryWriter
+from tensorboardX import SummaryWriter, summary
 
 from chrf_jax.runs.layout import METRICS_FILE
 from chrf_jax.runs.run import Run
-from chrf_jax.utils import files
+from chrf_jax.settings.keys import Values
+from chrf_jax.utils import files, privacy
 from chrf_jax.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,18 @@ class MetricsLog:
         self._pending.append(self._thread.submit(self._write, step, values))
         while self._pending and self._pending[0].done():
             self._pending.popleft().result()
+
+    def write_settings(self, settings: Values, score_names: Iterable[str]) -> None:
+        """Fills TensorBoard's HParams tab, which sets them beside those scores."""
+        # The events are often uploaded, so they name none of the user's folders.
+        shown = {
+            key: value if isinstance(value, int | float) else privacy.masked_in(str(value))
+            for key, value in settings.items()
+            if value is not None
+        }
+        experiment, start, _ = summary.hparams(shown, dict.fromkeys(score_names))
+        for each in experiment, start:
+            self._pending.append(self._thread.submit(self._writer.file_writer.add_summary, each))
 
     def flush(self) -> None:
         """Returns once every line is stored, or raises what kept one from it."""

@@ -8,6 +8,8 @@ from support import random_variables
 from chrf_jax.backbones import BACKBONES
 from chrf_jax.backbones.resnet import ResNet
 from chrf_jax.methods.acnet.method import Acnet
+from chrf_jax.methods.acnet.tree import NeuralTree
+from chrf_jax.methods.method import shapes
 from chrf_jax.methods.acnet.tree import Leaf
 
 KEY = jax.random.key(0)
@@ -39,7 +41,9 @@ def terms_of(method, variables, images, labels):
     "settings",
     [
         {},
-        {"height": 1, "leaf_pooling": "max"},
+        {"height": 1},
+        {"height": 1, "lone_leaf": True, "leaf_pooling": "max"},
+        {"height": 2, "edge_depths": (0, 0), "router_norm": True},
         {"height": 2, "pool_below_root": True, "edge_depths": (1, 1), "router_pooling": "max"},
         {"height": 2, "aspp_rates": (), "attention": False, "context": False},
         {"height": 2, "relu": False, "leaf_norm": True, "router_scale": 0.2, "logit_scale": 2.0},
@@ -60,6 +64,24 @@ def test_agrees_with_the_equations_in_numpy(settings):
     assert_allclose(np.exp(tree.leaves), np.stack([p for p, _ in expected], 1), atol=2e-5)
     assert_allclose(np.exp(tree.mixture), sum(p * r for p, r in expected), atol=2e-5)
     assert_allclose(loss, paper.loss(expected, LABELS[:, 1]), rtol=2e-5)
+
+
+def test_at_height_1_only_a_classifier_follows_the_backbone():
+    params = shapes(acnet(height=1))["params"]
+    assert params.keys() == {"trunk", "leaf1"} and params["leaf1"].keys() == {"classifier"}
+
+
+@pytest.mark.parametrize(("side", "rates"), [(28, (1, 6, 12, 18)), (8, (1, 2, 3, 5))])
+def test_aspps_rates_are_in_proportion_to_the_map(side, rates):
+    features = np.random.default_rng(0).normal(size=(1, side, side, 2)).astype("f")
+    fields = {"classes": 3, "height": 2, "width": 2, "edge_depths": (1, 0), "relu": False}
+    variables = jax.jit(NeuralTree(**fields).init)(KEY, features)
+
+    def at_left_leaf(**given):
+        return jax.jit(NeuralTree(**fields, **given).apply)(variables, features).features[2]
+
+    assert_allclose(at_left_leaf(), at_left_leaf(aspp_rates=rates), atol=1e-6)
+    assert not np.allclose(at_left_leaf(), at_left_leaf(aspp_rates=(1, 4, 4, 4)), atol=1e-3)
 
 
 @pytest.mark.parametrize("height", [1, 2, 3, 4])

@@ -15,7 +15,7 @@ from support import random_variables
 from chrf_jax.backbones.resnet import ResNet
 from chrf_jax.methods.fgn import Fgn
 from chrf_jax.methods.flat import Flat
-from chrf_jax.methods.hse import Hse
+from chrf_jax.methods.hse import Head, Hse
 
 KEY = jax.random.key(0)
 BACKBONE = ResNet(blocks=(0, 0, 0, 1), stem=2)
@@ -60,7 +60,7 @@ def hse(p, grids, tree, labels, held):
         guide = connected(softmax(parent, 1), q["embed"])[:, None, None]
         joined = np.concatenate([np.tile(guide, (1, *features.shape[1:3], 1)), features], -1)
         scores = convolution(np.tanh(convolution(joined, q["hidden"])), q["score"])
-        guided = (softmax(scores, (1, 2)) * features).sum((1, 2))
+        guided = np.maximum(softmax(scores, (1, 2)) * features, 0).sum((1, 2))
         inputs = {"raw": raw, "guided": guided, "both": np.hstack([guided, raw])}
         votes = [connected(x, q[name]) for name, x in inputs.items()]
         levels.append(sum(votes) / 3)
@@ -135,3 +135,14 @@ def test_a_finer_level_of_hse_teaches_no_coarser_branch():
     slopes = jax.jit(jax.grad(finest))(variables["params"])
     taught = {name for name, part in slopes.items() if any(map(np.any, jax.tree.leaves(part)))}
     assert taught == {"branch_3", "branch_4", "head_2"}
+
+
+def test_hses_guide_passes_no_negative_feature():
+    """A transformer has such features, and a ResNet does not."""
+    grids = -np.random.default_rng(0).uniform(1, 2, (2, 3, 3, 8)).astype("f")
+    parent = np.zeros((2, 2), "f")
+    head = Head(classes=3, width=4, relu=True, dtype="float32")
+    variables = head.init(KEY, grids, parent)
+    _, guided, _ = head.apply(variables, grids, parent)
+    _, without_relu, _ = head.clone(relu=False).apply(variables, grids, parent)
+    assert not guided.any() and without_relu.all()

@@ -1,5 +1,6 @@
 """What was stored in format version 1 must always open. Never remake the files in format_1/."""
 
+import copy
 import hashlib
 import json
 import pathlib
@@ -18,6 +19,7 @@ from chrf_jax.methods import registry
 from chrf_jax.methods.method import shapes
 from chrf_jax.runs import migration
 from chrf_jax.runs.run import Run
+from chrf_jax.settings.keys import nest
 from chrf_jax.utils.taxonomy import Taxonomy
 
 pytestmark = pytest.mark.slow
@@ -141,3 +143,20 @@ def test_an_unfinished_run_resumes_after_its_preset_and_its_tree_have_changed(
     assert "model.token_weight at 0.4" in err
     expected = MORE["unfinished"]["losses_after_resuming"][:3]
     assert_allclose([loss for _, loss in losses(more / "unfinished")[12:15]], expected, rtol=2e-3)
+
+
+def test_an_earlier_acnet_of_height_1_keeps_its_leaf_and_its_rates(tmp_path):
+    stored = copy.deepcopy(EXPECTED["recipes"]["acnet_cub:small"][0])
+    stored["model"]["height"] = 1
+    (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, **stored}))
+    method = registry.build(Run.open(tmp_path).settings.model, Taxonomy.read("cars").ancestors)
+    assert shapes(method)["params"]["leaf1"]["conv"]["kernel"].shape == (1, 1, 64, 1024)
+    assert method.aspp_rates == (1, 6, 12, 18)
+
+
+def test_an_earlier_hse_keeps_its_guide_without_a_relu():
+    stored = nest(resolved("cub:hse").values()) | {"format_version": 2}
+    del stored["model"]["guide_relu"]
+    current = migration.up_to_date(stored)
+    assert current["model"]["guide_relu"] is False
+    assert current["request"]["settings"]["model.guide_relu"] is False

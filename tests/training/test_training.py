@@ -10,9 +10,12 @@ import pytest
 from children import Child, on_two_hosts
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
-from support import losses, read_metrics, read_results, variables_of
+from support import TWO_LEVELS, losses, read_metrics, read_results, variables_of
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 
 import chrf_jax
+from chrf_jax.data import splits
 from chrf_jax.main import main
 from chrf_jax.runs import checkpoints
 
@@ -34,6 +37,46 @@ def test_a_run_folder_holds_everything(finished):
     assert_allclose([rows[8]["rate"], rows[9]["rate"]], [1e-3, 1e-4])
     (events,) = (run / "tensorboard").iterdir()
     assert events.read_bytes().count(b"cross_entropy/species") == 12
+
+
+def events_of(run):
+    """Reads TensorBoard's records, each of which lies between a header and a checksum."""
+    (file,) = (run / "tensorboard").iterdir()
+    rest = file.read_bytes()
+    while rest:
+        end = 12 + int.from_bytes(rest[:8], "little")
+        yield Event.FromString(rest[12:end])
+        rest = rest[end + 4 :]
+
+
+def test_tensorboard_has_the_settings_and_the_test_scores_but_no_folder(finished):
+    run = finished("chrf")
+    values = {value.tag: value for event in events_of(run) for value in event.summary.value}
+    results = read_results(run)
+    assert values["test/wap"].simple_value == pytest.approx(results["wap"])
+    assert values["test/top1/species"].simple_value == pytest.approx(results["top1"]["species"])
+    content = values["_hparams_/session_start_info"].metadata.plugin_data.content
+    settings = HParamsPluginData.FromString(content).session_start_info.hparams
+    assert settings["train.phase1.epochs"].number_value == 4
+    assert settings["model.regions"].string_value == "(2, 3)"
+    assert settings["data.taxonomy"].string_value.endswith("/two_levels.csv")
+    assert str(TWO_LEVELS.parent).encode() not in content
+
+
+@pytest.mark.slow
+def test_the_validation_loss_is_the_cross_entropy_of_the_answers(tiny, command, tmp_path):
+    flags = "--config.data.validation_share=0.25", "--config.train.epochs=1"
+    command("train", *tiny["chrf"], *flags, f"--workdir={tmp_path}")
+    model = chrf_jax.load(tmp_path)
+    photos = splits.for_run(model.run.training_data, None).splits["val"]
+    (answers,) = model.backend.predict_records(photos)
+    coarse, fine = (
+        -np.mean([row[photo.labels[n]] for row, photo in zip(level, photos, strict=True)])
+        for n, level in enumerate(answers.log_probs["two_views"])
+    )
+    last = read_metrics(tmp_path)[-1]
+    assert last["val/cross_entropy/species"] == pytest.approx(fine, rel=1e-4)
+    assert last["val/loss"] == pytest.approx(coarse + fine, rel=1e-4)
 
 
 def test_acnets_trunk_is_frozen_in_the_first_phase_and_learns_in_the_second(

@@ -10,6 +10,14 @@ from chrf_jax.layers.basic import widen
 from chrf_jax.layers.batch_norm import BatchNorm
 from chrf_jax.methods.acnet.layers import ConvNorm, Dense
 
+RATES = 1, 6, 12, 18  # the paper's, for the map that it has
+MAP_SIDE = 28
+
+
+def rates_for(side: int) -> tuple[int, ...]:
+    """Scales ASPP's rates to a map's side. A rate beyond the side would see only padding."""
+    return tuple(max(round(rate * side / MAP_SIDE), 1) for rate in RATES)
+
 
 class Aspp(nn.Module):
     """Applies atrous spatial pyramid pooling (ASPP).

@@ -21,6 +21,13 @@ def describe(x: Array, pooling: str) -> Array:
     return basic.unit_length(basic.signed_root(pooled))
 
 
+def centred(descriptor: Array, train: bool, axis_name: str | None) -> Array:
+    """Takes away what all images' descriptors share, which slows learning. Call it in a module."""
+    root_width = descriptor.shape[1] ** 0.5
+    norm = BatchNorm(axis_name=axis_name, name="descriptor_norm")
+    return norm(descriptor * root_width, train) / root_width
+
+
 class ConvNorm(nn.Module):
     features: int
     relu: bool

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chrf_jax.layers.basic import widen
-from chrf_jax.methods.acnet.layers import Conv, Dense, describe
+from chrf_jax.methods.acnet.layers import Conv, Dense, centred, describe
 
 
 class GlobalContext(nn.Module):
@@ -30,11 +30,16 @@ class Router(nn.Module):
     pooling: str
     reduction: int
     scale: float = 1.0  # below 1, the router learns more slowly than the leaves
+    norm: bool = False
+    axis_name: str | None = None
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, train: bool = False) -> Array:
         """Turns [batch, H, W, C] into the logit [batch] of φ, the probability of going right."""
         x = Conv(x.shape[-1], use_bias=True, name="conv")(x)
         if self.context:
             x = GlobalContext(self.reduction, name="context")(x)
-        return self.scale * Dense(1, name="decide")(describe(x, self.pooling))[:, 0]
+        descriptor = describe(x, self.pooling)
+        if self.norm:
+            descriptor = centred(descriptor, train, self.axis_name)
+        return self.scale * Dense(1, name="decide")(descriptor)[:, 0]

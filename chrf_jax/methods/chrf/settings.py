@@ -25,6 +25,12 @@ BASELINE = {
     "test_views": False,
 }
 
+# As with FGN's authors, the backbone learns at a tenth of the heads' rate. It keeps the presets'.
+WHOLE_BACKBONE = {
+    "train.freeze_trunk": False,
+    "train.rate": 0.01,
+    "train.backbone_rate_factor": 0.1,
+}
 # The recipe that a CPU can train.
 SMALL = {
     "model.backbone": "resnet18",
@@ -97,10 +103,10 @@ def chrf_variants() -> dict[str, dict[str, Any]]:
     baseline = rf | {"model.rfm": False}
     return {
         "baseline": baseline,
-        "baseline++": baseline | {"train.freeze_trunk": False},
+        "baseline++": baseline | WHOLE_BACKBONE,
         "rf": rf,
-        "flat": {"model.method": "flat", "train.freeze_trunk": False},
-        "fgn": {"model.method": "fgn", "train.freeze_trunk": False},
+        "flat": {"model.method": "flat"} | WHOLE_BACKBONE,
+        "fgn": {"model.method": "fgn"} | WHOLE_BACKBONE,
         "hse": {"model.method": "hse", "train.freeze_trunk": True},
         **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
         "small": SMALL,

@@ -6,6 +6,7 @@ from chrf_jax.runs.run import Run
 TITLES = {
     "loss": "Loss",
     "cross_entropy": "Cross-entropy",
+    "val/cross_entropy": "Cross-entropy on validation photos",
     "val/top1": "Right on validation photos, %",
     "rate": "Learning rate",
 }

@@ -79,8 +79,8 @@ CLAIMS = (
           ACNET, ACNET | {"model.edge_depths": (1, 1)}, FINEST),
     Claim("ACNet, Table 6", "Routers do better by the mean than by the maximum.",
           ACNET, ACNET | {"model.router_pooling": "max"}, FINEST),
-    Claim("ACNet, Figure 6", "A plain tree beats a single leaf.",
-          TREE, ACNET | {"model.height": 1}, FINEST),
+    Claim("ACNet, Figure 6", "A plain tree beats the backbone alone.",
+          TREE, ACNET | {"model.height": 1, "model.lone_leaf": False}, FINEST),
     Claim("ACNet, Figure 6", "Attention helps.", ACNET, ACNET | {"model.attention": False}, FINEST),
     Claim("ACNet, Figure 6", "ASPP helps.", ACNET, ACNET | {"model.aspp_rates": ()}, FINEST),
     Claim("ACNet, Figure 6", "The routers' context block helps.",
@@ -188,4 +188,4 @@ def _has(group: Group, wanted: Values) -> bool:
 
 
 def _may_differ(key: str) -> bool:
-    return key.endswith(".rate") or key == "source"
+    return key.endswith((".rate", ".backbone_rate_factor")) or key == "source"
