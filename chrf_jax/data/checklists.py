@@ -10,7 +10,7 @@ from chrf_jax.data.dataset import Dataset
 from chrf_jax.data.layouts import levels
 from chrf_jax.utils.errors import UserError, some
 from chrf_jax.utils.taxonomy import Names, Taxonomy, plain
-from chrf_jax.utils.user_tables import Table
+from chrf_jax.utils.user_tables import TITLE_ROWS, Table, heading
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,12 @@ def level_columns(table: Table, photo_names: Collection[str]) -> Names:
 
 
 def _check_has_headings(table: Table) -> None:
-    """Without them, the first class would be lost."""
+    """Without them, the first class would be lost. Below a title, one would become a class."""
+    for line, cells in table.rows[:TITLE_ROWS]:
+        if len(cells) == 1 and levels.CLASS_HEADING.fullmatch(heading(cells[0])):
+            raise UserError(
+                f"{table.place(line)}: '{cells[0]}' looks like the heading. Remove the title above."
+            )
     if any(levels.names_classes(title) or taxa.rank_of(title) for title in table.titles):
         return
     repeats = any(

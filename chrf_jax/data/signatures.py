@@ -83,20 +83,29 @@ def matches(
     members = {labels: np.array(numbers) for labels, numbers in classes.items()}
     centre = _cosines(start=(1 - CENTRE) / 2, size=CENTRE)
 
-    one_thread = threadpoolctl.threadpool_limits(1, "blas")  # since the products are small
-    with one_thread, image_bar("Looking for copies", len(records)) as bar:
-        for record, picture in zip(records, pictures, strict=True):
-            bar.update()
-            classmates = members.get(record.labels, np.zeros(0, int))
+    def repeated(number: int) -> list[int]:
+        picture = pictures[number]
+        classmates = members.get(records[number].labels, np.zeros(0, int))
+        candidates = classmates
+        if len(classmates) > MOST_CANDIDATES:
             (own,) = _patterns(picture, centre)
             candidates = classmates[np.argsort(-(patterns[classmates] @ own))[:MOST_CANDIDATES]]
-            windows = np.concatenate([_patterns(picture, cosines) for cosines in _windows()])
-            distances = 1 - (windows @ patterns[candidates].T).max(0)
+        theirs = patterns[candidates].T
+        by_size = [(_patterns(picture, cosines) @ theirs).max(0) for cosines in _windows()]
+        distances = 1 - np.max(by_size, 0)
+        limit = within
+        # This step takes in all photos, so it is spared where it can change nothing.
+        if ((distances > SAME) & (distances < max(within, COPY))).any():
+            (own,) = _patterns(picture, centre)
             limit = within if _has_detail(picture) else COPY
-            # Only this step takes in all photos, so it is spared where it can change nothing.
-            if ((distances > SAME) & (distances < limit)).any():
-                limit = min(limit, _distance_to_other_classes(patterns @ own, classmates) / 2)
-            yield candidates[distances < max(limit, SAME)].tolist()
+            limit = min(limit, _distance_to_other_classes(patterns @ own, classmates) / 2)
+        return candidates[distances < max(limit, SAME)].tolist()
+
+    one_thread = threadpoolctl.threadpool_limits(1, "blas")  # since the products are small
+    with one_thread, image_bar("Looking for copies", len(records)) as bar:
+        for found in threads.ahead(repeated, range(len(records)), threads.CORES):
+            bar.update()
+            yield found
 
 
 def _has_detail(picture: np.ndarray) -> bool:
@@ -156,4 +165,4 @@ def _cosines(start: float, size: float) -> np.ndarray:
 
 def _unit(x: np.ndarray) -> np.ndarray:
     """Normalises each row. A blank window stays near zero, and so matches nothing."""
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1.0)
+    return x / np.maximum(np.sqrt(np.vecdot(x, x)), 1.0)[:, None]

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from etils import epath
 
@@ -14,11 +14,11 @@ from chrf_jax.data import (
     checklists,
     drawn,
     listing,
-    matching,
     names,
     photo_check,
     prepared,
     rows,
+    taxonomies,
 )
 from chrf_jax.data.benchmarks import BENCHMARKS
 from chrf_jax.data.dataset import Dataset, Reading
@@ -30,7 +30,7 @@ from chrf_jax.data.rows import LabelledPhoto, LabelledPhotos
 from chrf_jax.settings.data import WITHHELD, DataSettings
 from chrf_jax.utils import files, user_tables
 from chrf_jax.utils.errors import UserError, some
-from chrf_jax.utils.taxonomy import SHIPPED, Names, Taxonomy, completed, plain, table_of
+from chrf_jax.utils.taxonomy import plain
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +57,14 @@ def open_dataset(
     keeps_all = bool(taxonomy) and options.keeps_all_classes
     if keeps_all and name == "own" and not root:
         reading = Reading()
-        return Dataset(
-            _tree(taxonomy, options.levels, options, reading, ()), {"train": []}, "own", reading
-        )
+        tree = taxonomies.read(taxonomy, options.levels, options, reading, photo_names=())
+        return Dataset(tree, {"train": []}, "own", reading)
     paths = list(map(_opened, roots(root))) or [default_folder(name)]
     listed = box_files.applied(_listed(paths, taxonomy, options), options)
     sound = photo_check.checked(listed, ",".join(map(str, paths)), options.settings)
-    return sound if keeps_all or sound.paths() == listed.paths() else _under(sound, sound.taxonomy)
+    if keeps_all or sound.paths() == listed.paths():
+        return sound
+    return taxonomies.under(sound, sound.taxonomy)
 
 
 def roots(root: str) -> list[str]:
@@ -75,11 +76,6 @@ def roots(root: str) -> list[str]:
 
 def absolute(root: str) -> str:
     return ",".join(str(files.absolute(each)) for each in roots(root))
-
-
-def names_in(taxonomy: str) -> frozenset[str]:
-    """Gives all the names in a taxonomy's table, spelt plainly."""
-    return frozenset(plain(cell) for _, cells in table_of(taxonomy).rows for cell in cells)
 
 
 def _listed(paths: list[epath.Path], taxonomy: str, options: Options) -> Dataset:
@@ -94,7 +90,7 @@ def _listed(paths: list[epath.Path], taxonomy: str, options: Options) -> Dataset
         if taxonomy or beside:
             options = options._replace(under_taxonomy=True)
         if taxonomy:
-            options = options._replace(known=names_in(taxonomy))
+            options = options._replace(known=taxonomies.names_in(taxonomy))
         found = own_data.read(first, options, taxonomy or beside)
         taxonomy = taxonomy or (own_data.taxonomy_sheet(found) if options.strict else "")
         if not found.files[0].is_dir() or PASSED_OVER in columns:
@@ -110,28 +106,13 @@ def _listed(paths: list[epath.Path], taxonomy: str, options: Options) -> Dataset
     if options.strict:
         _check_settings_were_used(found, options)
     if not taxonomy:
-        return _under(found, found.taxonomy)
+        return taxonomies.under(found, found.taxonomy)
     photo_names = {plain(path[-1]) for path in found.paths()}
-    tree = _tree(taxonomy, columns, options, found.reading, photo_names)
+    tree = taxonomies.read(taxonomy, columns, options, found.reading, photo_names)
     if found.origin not in BENCHMARKS:
         tree = checklists.with_new_classes(tree, found)
-    _check_taxonomy(found, tree, taxonomy, columns)
-    return _under(found, tree, options.keeps_all_classes)
-
-
-def _tree(
-    taxonomy: str, columns: Names, options: Options, reading: Reading, photo_names: Collection[str]
-) -> Taxonomy:
-    """Every column of a plain taxonomy is a level. A checklist may have others."""
-    if (SHIPPED / f"{taxonomy}.csv").exists():
-        return Taxonomy.read(taxonomy, columns=columns)
-    table = table_of(taxonomy)
-    if not columns and (options.keeps_all_classes or checklists.has_common_names(table)):
-        columns = checklists.level_columns(table, photo_names)
-    reading.sources.append(f"{taxonomy} as the tree")
-    return names.cleaned_tree(Taxonomy.read(taxonomy, columns=columns), options.settings, reading)[
-        0
-    ]
+    taxonomies.check(found, tree, taxonomy, columns)
+    return taxonomies.under(found, tree, options.keeps_all_classes)
 
 
 def _with_others(
@@ -210,45 +191,6 @@ def shortfall(name: str, dataset: Dataset) -> str:
     if not differences:
         return ""
     return f"Not the full {benchmark.title} benchmark: {', '.join(differences)}."
-
-
-def _check_taxonomy(dataset: Dataset, tree: Taxonomy, taxonomy: str, columns: Names) -> None:
-    moves = matching.match(dataset, tree, refiles=True)
-    unknown = sorted({path[-1] for path in dataset.paths() - moves.keys()})
-    if unknown:
-        raise UserError(
-            f"The taxonomy {taxonomy} lacks {some(unknown)}.\n"
-            "Add a row for each, or spell them as the taxonomy does."
-        )
-    if all(len(path) < len(tree.levels) for path in moves.values()):
-        raise UserError(
-            f"The last column of the taxonomy {taxonomy} ({tree.levels[-1]}) names no photo's "
-            "class.\nList its columns, coarse to fine, in --config.data.level_columns."
-        )
-    if not columns and _starts_with_ids(tree):
-        raise UserError(
-            f"The first column of the taxonomy {taxonomy} ({tree.levels[0]}) looks like an id.\n"
-            "List its columns, coarse to fine, in --config.data.level_columns."
-        )
-
-
-def _under(dataset: Dataset, tree: Taxonomy, keeps_all: bool = False) -> Dataset:
-    """Relabels the data under a tree that has all its classes, pruned to those or not."""
-    moves = matching.match(dataset, tree, refiles=True)
-    if keeps_all:
-        return dataset.relabelled(tree, moves)
-    whole = completed(sorted(moves.values(), key=tree.labels), len(tree.levels))
-    order = {path: number for number, path in enumerate(tree.paths)}
-    pruned = Taxonomy.of(tree.levels, sorted(whole, key=lambda p: order.get(p, len(order))))
-    return dataset.relabelled(pruned, {path: whole[there] for path, there in moves.items()})
-
-
-def _starts_with_ids(tree: Taxonomy) -> bool:
-    """Each row has a top name of its own, yet rows share their next name, or it is a number."""
-    top, *below = tree.names
-    if not below or len(top) < len(tree.paths):
-        return False
-    return len(set(below[0])) < len(top) or all(name.isdigit() for name in top)
 
 
 def default_folder(name: str) -> epath.Path:

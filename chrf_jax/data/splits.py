@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 
-from chrf_jax.data import groups, holdout, matching, remarks, sources
+from chrf_jax.data import groups, holdout, matching, remarks, sources, taxonomies
 from chrf_jax.data.dataset import Dataset, Record, TrainingData
 from chrf_jax.data.options import NeedsSetting, Options
 from chrf_jax.settings.data import WITHHELD, DataSettings
@@ -82,7 +82,7 @@ def for_preparing(data: DataSettings) -> Dataset:
     """Reads the data under its own taxonomy and splits, so that it can stand in for the folder."""
     options = Options.of(data)
     if data.taxonomy:
-        options = options._replace(strict=False, known=sources.names_in(data.taxonomy))
+        options = options._replace(strict=False, known=taxonomies.names_in(data.taxonomy))
     return remarks.logged(sources.open_dataset(data.name, data.root, options=options))
 
 

@@ -23,6 +23,7 @@ FOREIGN = 0.998  # and for all levels together, beyond which it gets no answer a
 FINEST = -2  # the finest level's column in the shares, before that of all levels together
 QUANTILES = np.linspace(0, 1, 501)
 PRIOR_CLASSES = 6  # a few classes tell little of their scatter, so the usual one counts as so many
+NAME_SHARE = 0.5  # the cosine to a trusted name counts so much beside the lead
 LOWEST = -1e4  # a log-probability that stands for none
 
 
@@ -133,8 +134,8 @@ def fit(
 ) -> Novelty:
     """Learns from held-out photos how familiar known ones look. `counts` has each level's classes.
 
-    Without `labels` [photos, levels], every class counts as leading alike. With full trust in
-    the names, the cosines [photos] to them weigh as much as the leads.
+    Without `labels` [photos, levels], every class counts as leading alike. The cosines [photos] to
+    the names count as far as the names are trusted.
     """
     leads = Leads(*[np.concatenate(field) for field in zip(*batches, strict=True)])
     _, group_of_photo = np.unique(groups, return_inverse=True)
@@ -153,7 +154,7 @@ def fit(
     if name_cosines is not None:
         usual_familiarity = np.median(familiarity, 0).tolist()
         spreads = familiarity[:, FINEST].std() / max(name_cosines.std(), 1e-6)
-        name_weight = float(trust_in_names * spreads)
+        name_weight = float(NAME_SHARE * trust_in_names * spreads)
         familiarity += name_weight * name_cosines[:, None]
     quantiles = np.quantile(familiarity, QUANTILES, 0, method="weibull")
     return Novelty(

@@ -18,7 +18,7 @@ from chrf_jax.methods.chrf import names
 from chrf_jax.methods.method import Method, Prediction, Variables
 from chrf_jax.training import mixing, voting
 from chrf_jax.training.folds import Folds
-from chrf_jax.training.mixing import Mix, ZeroShot
+from chrf_jax.training.mixing import ZeroShot
 from chrf_jax.training.ridge import Ridge, on_disk
 from chrf_jax.utils.progress import image_bar
 
@@ -28,6 +28,13 @@ SAMPLE_PHOTOS = 512  # for what is found without labels, such as the clusters
 BATCH = 32
 
 Classifier = dict[str, np.ndarray]  # its kernel and bias
+Logits = Iterator[tuple[np.ndarray, list[np.ndarray]]]  # some rows, and each level's logits
+
+
+class Level(NamedTuple):
+    classifier: Classifier
+    scores: np.ndarray  # [photos, classes], out of fold
+    sample_scores: np.ndarray  # those of the photos by which the votes are weighed
 
 
 class Solved(NamedTuple):
@@ -64,36 +71,35 @@ def solve(
     ancestors = np.array(method.ancestors)
 
     zero_shot = None if name_vectors is None else ZeroShot(joints, name_vectors, folds.labels)
-    blocks = chrf.feature_blocks(method, sample[0], features[-1].shape[1])
-    mix = Mix(shares=(1.0,), prior=0)
-    if len(blocks) > 1:
-        log.info("Weighing the features against each other.")
-        mix = mixing.choose(features[-1], blocks, folds, zero_shot, penalty, rng)
-
-    log.info("Fitting the classifiers, and naming each photo without those most like it.")
-    classifiers, scores = [], []
-    for level, labels in enumerate(np.array([record.labels for record in records]).T):
-        inputs = features.pop(0)
-        blocks = chrf.feature_blocks(method, sample[0], inputs.shape[1])
-        scales = mixing.rescale(inputs, blocks, mix)
-        priors = zero_shot.priors(mix.prior, ancestors[level]) if zero_shot else None
-        classifier, left_out = _level(inputs, labels, ancestors[level], penalty, folds, priors)
-        classifier["kernel"] *= scales[:, None] / lengths[level]
-        classifiers.append(classifier)
-        scores.append(left_out)
-        after_batch()
-
+    # Names lose nothing when a photo's neighbours are left out, so they would seem the better.
+    weighing_folds = folds._replace(neighbours={}) if zero_shot else folds
+    blocks = [chrf.feature_blocks(method, sample[0], level.shape[1]) for level in features]
+    mix = mixing.choose(features[-1], blocks[-1], weighing_folds, zero_shot, penalty, rng)
     rows = folds.telling_rows()
     some = np.sort(rng.permutation(rows)[: voting.WEIGHING_PHOTOS])
-    weights, vote_weight = _weights(scores, some, folds.labels, ancestors, zero_shot)
-    for classifier, weight in zip(classifiers, weights, strict=True):
-        classifier["kernel"] *= weight
-        classifier["bias"] *= weight
+
+    log.info("Fitting the classifiers, and naming each photo without those most like it.")
+    levels = []
+    for index, labels in enumerate(np.array([record.labels for record in records]).T):
+        inputs = features.pop(0)
+        scales = mixing.rescale(inputs, blocks[index], mix)
+        priors = zero_shot.priors(mix.prior, ancestors[index]) if zero_shot else None
+        classes = method.class_counts[index]
+        level = _level(inputs, labels, classes, penalty, priors, folds, weighing_folds, some)
+        level.classifier["kernel"] *= scales[:, None] / lengths[index]
+        levels.append(level)
+        after_batch()
+
+    weights, vote_weight = _weights(levels, some, folds.labels, ancestors, zero_shot)
+    classifiers = [
+        {name: weight * array for name, array in level.classifier.items()}
+        for weight, level in zip(weights, levels, strict=True)
+    ]
     variables = chrf.with_classifiers(variables, classifiers)
     held_out = [records[row] for row in rows.tolist()]
+    logits = functools.partial(_in_batches, [level.scores for level in levels], weights, rows)
     if not zero_shot:
-        answers = functools.partial(_out_of_fold, method, scores, weights, rows)
-        return Solved(variables, held_out, answers)
+        return Solved(variables, held_out, lambda: _answers(method, logits()))
 
     variables = chrf.with_names(
         variables,
@@ -103,57 +109,59 @@ def solve(
         vote_weight=vote_weight,
         sharpness=zero_shot.sharpness,
     )
-    # The scores out of fold have their priors already.
-    fitted = variables["params"]["names"] | {"prior_weights": np.zeros(len(weights), np.float32)}
-    combine = jax.jit(functools.partial(names.combined, fitted, method.ancestors))
-
-    def answers_with_names() -> Iterator[Prediction]:
-        for batch, logits in _in_batches(scores, weights, rows):
-            yield jax.device_get(combine(logits, zero_shot.cosines(batch)))
-
     chosen = dict(zip(["regions", "class_token", "joint_embedding"], mix.shares, strict=True))
     chosen |= {"names_prior": mix.prior, "names_vote": vote_weight}
-    return Solved(variables, held_out, answers_with_names, chosen)
+    return Solved(
+        variables,
+        held_out,
+        lambda: _answers_with_names(method, logits(), variables, zero_shot),
+        chosen,
+    )
 
 
 def _weights(
-    scores: list[np.ndarray],
+    levels: list[Level],
     rows: np.ndarray,
     labels: np.ndarray,
     ancestors: np.ndarray,
     zero_shot: ZeroShot | None,
 ) -> tuple[list[float], float]:
     """The levels vote on a path, and the names do too. Gives the weights of both."""
+    scores = [level.sample_scores for level in levels]
     if not zero_shot:
-        voters = voting.of_levels([level[rows] for level in scores], ancestors)
-        return voting.weigh(voters, labels[rows])[0], 0.0
+        return voting.weigh(voting.of_levels(scores, ancestors), labels[rows])[0], 0.0
     classes = np.flatnonzero(zero_shot.has_photos)
-    voters = voting.of_levels([level[rows] for level in scores], ancestors[:, classes])
+    voters = voting.of_levels(scores, ancestors[:, classes])
     voters.append(zero_shot.voter(rows, classes))
     (*weights, of_names), _ = voting.weigh(voters, np.searchsorted(classes, labels[rows]))
     return weights, of_names
 
 
-def _in_batches(
-    scores: list[np.ndarray], weights: list[float], rows: np.ndarray
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Yields some rows, and each level's logits for them."""
+def _in_batches(scores: list[np.ndarray], weights: list[float], rows: np.ndarray) -> Logits:
     for start in range(0, len(rows), BATCH):
         batch = rows[start : start + BATCH]
-        yield (
-            batch,
-            [w * level[batch].astype(np.float32) for w, level in zip(weights, scores, strict=True)],
-        )
+        levels = zip(weights, scores, strict=True)
+        yield batch, [weight * level[batch].astype(np.float32) for weight, level in levels]
 
 
-def _out_of_fold(
-    method: Method, scores: list[np.ndarray], weights: list[float], rows: np.ndarray
-) -> Iterator[Prediction]:
-    for _, logits in _in_batches(scores, weights, rows):
+def _answers(method: Method, batches: Logits) -> Iterator[Prediction]:
+    for _, logits in batches:
         log_probs = [log_softmax(level, 1) for level in logits]
         votes = [x[:, above] for x, above in zip(log_probs, method.ancestors, strict=True)]
         paths = log_softmax(sum(votes), 1)
         yield Prediction({method.main_output: log_probs}, paths, paths[:, :0], {})
+
+
+def _answers_with_names(
+    method: Method, batches: Logits, variables: Variables, zero_shot: ZeroShot
+) -> Iterator[Prediction]:
+    no_priors = np.zeros(len(method.ancestors), np.float32)  # the scores have theirs already
+    fitted = variables["params"]["names"] | {"prior_weights": no_priors}
+    for rows, logits in batches:
+        yield jax.device_get(_combined(fitted, method.ancestors, logits, zero_shot.cosines(rows)))
+
+
+_combined = jax.jit(names.combined, static_argnums=1)
 
 
 def _summaries(
@@ -172,20 +180,25 @@ def _summaries(
 def _level(
     features: np.ndarray,
     labels: np.ndarray,
-    ancestors: np.ndarray,
+    classes: int,
     penalty: float,
-    folds: Folds,
     priors: np.ndarray | None,
-) -> tuple[Classifier, np.ndarray]:
-    classes = ancestors.max() + 1
+    folds: Folds,
+    weighing_folds: Folds,
+    weighing_rows: np.ndarray,
+) -> Level:
     scores = on_disk(len(labels), classes)
     if (labels < 0).all():
         nothing = np.zeros((features.shape[1] + 1, classes), np.float32)
-        return {"kernel": nothing[:-1], "bias": nothing[-1]}, scores
+        return Level({"kernel": nothing[:-1], "bias": nothing[-1]}, scores, scores[weighing_rows])
     ridge = Ridge(features, labels, classes, penalty, priors)
+    groups = set(weighing_folds.numbers[weighing_rows].tolist())
+    for rows, left_out in ridge.left_out(weighing_folds.numbers, weighing_folds.neighbours, groups):
+        scores[rows] = left_out
+    sample_scores = scores[weighing_rows]
     for rows, left_out in ridge.left_out(folds.numbers, folds.neighbours):
         scores[rows] = left_out
-    return {"kernel": ridge.kernel, "bias": ridge.bias}, scores
+    return Level({"kernel": ridge.kernel, "bias": ridge.bias}, scores, sample_scores)
 
 
 def _features(

@@ -5,6 +5,7 @@ a few ways to share the weight among them, and then a few strengths of the names
 """
 
 import functools
+import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from chrf_jax.training.folds import Folds
 from chrf_jax.training.ridge import BLOCK, Ridge, on_disk
 from chrf_jax.training.voting import Voter
 
+log = logging.getLogger(__name__)
+
 SAMPLE_PHOTOS = 1500
 MOST_OF_A_CLASS = 150
 # Of the regions, the class token and the joint embedding. The first is used without evidence.
@@ -28,11 +31,10 @@ SHARES = (
     (0.21, 0.04, 0.75),
     (0.04, 0.01, 0.95),
     (0.25, 0.25, 0.5),
+    (0.25, 0.6, 0.15),
 )
-TOKEN_SHARES = (
-    0.4,
-    0.7,
-)  # without names, beside the recipe's own. Few photos need these.
+# Without names, these are tried beside the recipe's own. Few photos need them.
+TOKEN_SHARES = 0.4, 0.7
 PRIORS = 0.0, 0.1, 0.2, 0.3, 0.45
 USUAL_PRIOR = 0.3
 
@@ -92,6 +94,9 @@ def choose(
     rng: np.random.Generator,
 ) -> Mix:
     """Gives the mix with the least cross-entropy out of fold. features: the finest level's."""
+    if len(blocks) == 1:
+        return Mix(shares=(1.0,), prior=0)
+    log.info("Weighing the features against each other.")
     if zero_shot:
         candidates = [Mix(shares, zero_shot.usual_prior) for shares in SHARES]
     else:

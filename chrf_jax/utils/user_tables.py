@@ -20,6 +20,8 @@ Line = tuple[int, list[str]]  # its number, and its cells
 TEXT_SUFFIXES = ".csv", ".tsv"
 SUFFIXES = *TEXT_SUFFIXES, ".xlsx", ".jsonl"
 SEPARATORS = "\t;,"  # a comma is the likeliest to be text, so it loses a tie
+NO_SEPARATOR = "\x1f"  # for a single column, in which the odd comma is text
+FENCE = re.compile(r"```\w*")  # around a table that was copied from Markdown
 MAX_BYTES = 2**28
 TITLE_ROWS = 12
 SAMPLE_ROWS = 200  # enough to tell the separator, and what a column holds
@@ -190,7 +192,8 @@ def parsed(path: epath.Path, separators: str, quoted: bool = True, encoding: str
         return _rows(path, text, separator, plain=plain_tabs and separator == "\t")
 
     separator = max(separators, key=lambda each: _fitness(split(each)))
-    *rows, (line, last) = split(separator)
+    is_one_column = not _fitness(split(separator))[0] and len(next(split(separator))[1]) == 1
+    *rows, (line, last) = split(NO_SEPARATOR if is_one_column else separator)
     if last != [END]:
         raise UserError(f"{path}, line {line}: a quotation mark is left open. Close or remove it.")
     return Parsed(rows, separator, plain_tabs and separator == "\t")
@@ -272,7 +275,7 @@ def _rows(path: epath.Path, text: str, separator: str, plain: bool) -> Iterator[
         for row in reader:
             unquoted = map(_unquoted, row) if plain else row
             cells = list(map(_text, unquoted))
-            if any(cells):
+            if any(cells) and not FENCE.fullmatch(cells[0]):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

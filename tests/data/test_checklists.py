@@ -91,3 +91,21 @@ def test_a_new_class_with_its_lineage_is_added_but_a_typo_is_not(tmp_path):
 def test_prompts_use_the_common_name_and_the_lineage(path, common, expected):
     levels = "family", "genus", "species"
     assert prompts.worded("a {name} | {lineage}|{Genus}", levels, path, common) == expected
+
+
+@pytest.mark.parametrize(
+    "checklist",
+    [
+        "name\nMagpie\nTit, Great\nRaven\nWren\n",
+        'name\nMagpie\n"Tit, Great"\nRaven\nWren\n',
+        "```csv\nname\nTit, Great\nMagpie\nRaven\nWren\n```\n",
+    ],
+)
+def test_in_a_single_column_a_comma_is_text(tmp_path, checklist):
+    names = read(tmp_path, checklist).taxonomy.names[-1]
+    assert sorted(names) == ["Magpie", "Raven", "Tit, Great", "Wren"]
+
+
+def test_a_title_above_a_single_column_does_not_make_its_heading_a_class(tmp_path):
+    with pytest.raises(UserError, match="line 3: 'Name' looks like the heading"):
+        read(tmp_path, "Garden species\n\nName\nMagpie\nRaven\n")

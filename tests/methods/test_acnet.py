@@ -8,9 +8,8 @@ from support import random_variables
 from chrf_jax.backbones import BACKBONES
 from chrf_jax.backbones.resnet import ResNet
 from chrf_jax.methods.acnet.method import Acnet
-from chrf_jax.methods.acnet.tree import NeuralTree
+from chrf_jax.methods.acnet.tree import Leaf, NeuralTree
 from chrf_jax.methods.method import shapes
-from chrf_jax.methods.acnet.tree import Leaf
 
 KEY = jax.random.key(0)
 STEM = ResNet(blocks=(0, 0, 0, 0), stem=6)  # 32 pixels give 8 × 8 features

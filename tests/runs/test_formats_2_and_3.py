@@ -50,3 +50,18 @@ def test_an_onnx_export_answers_as_its_run_did(expected, name, tolerance):
     (entry,) = chrf_jax.load(name).predict(PHOTO, top_k=5)
     found = {guess["name"]: sureness(guess) for guess in entry["levels"]["level4"]}
     assert found == pytest.approx(expected["solved"]["probabilities"], abs=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["", "_export", "_onnx"])
+@pytest.mark.parametrize("name", ["names_alone", "with_photos"])
+def test_a_model_with_names_and_a_closer_look_answers_as_it_did(name, form, tmp_path):
+    stored = pathlib.Path(__file__).parents[1] / "format_3"
+    subprocess.run(["tar", "-xf", stored / "names.tar.xz", "-C", tmp_path], check=True)
+    model = chrf_jax.load(tmp_path / f"{name}{form}")
+    for photo, then in json.loads((stored / "names.json").read_text())[name].items():
+        (entry,) = model.predict(tmp_path / photo, top_k=4)
+        found = {guess["name"]: sureness(guess) for guess in entry["levels"]["name"]}
+        assert found == pytest.approx(then["probabilities"], abs=1e-3)
+        assert entry["novelty"] == pytest.approx(then["novelty"], abs=0.01)
+        assert (entry["box"], entry["unknown"]) == (then["box"], then["unknown"])
