@@ -46,6 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--config", default="fast")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--share", type=float, default=0.05)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", metavar="DIR", help="a new folder for the run and its audit")
@@ -54,9 +55,9 @@ def main() -> None:
         folder = pathlib.Path(args.keep or scratch)
         folder.mkdir(parents=True, exist_ok=True)
         truths = write_moved(args.data, args.share, args.seed, folder / "moved.csv")
-        chrf_jax.train(
-            args.config, {"data.root": str(folder / "moved.csv")}, workdir=folder / "run"
-        )
+        settings = dict(pair.split("=", 1) for pair in args.set)
+        settings["data.root"] = str(folder / "moved.csv")
+        chrf_jax.train(args.config, settings, workdir=folder / "run")
         audit = "audit", folder / "run", f"--output={folder / 'audit'}"
         subprocess.run(
             [sys.executable, "-m", "chrf_jax.main", *audit], stdout=sys.stderr, check=True

@@ -23,6 +23,7 @@ from chrf_jax.data.images import Preparation
 from chrf_jax.layers.basic import signed_root, unit_length
 from chrf_jax.layers.batch_norm import BatchNorm
 from chrf_jax.methods.acnet import layers
+from chrf_jax.methods.acnet.attention import RATES
 from chrf_jax.methods.acnet.tree import NeuralTree
 from chrf_jax.settings.data import DataSettings
 
@@ -81,7 +82,8 @@ def trial(form, flags, grids, labels, held_out, truth):
         def leaf(self, **place):
             return Leaf(self.classes, **changes, **place)
 
-    tree = Tree(labels.max() + 1, height=flags.height, width=WIDTH, **parts)
+    shape = {"height": flags.height, "width": WIDTH, "lone_leaf": True, "aspp_rates": RATES}
+    tree = Tree(labels.max() + 1, **shape, **parts)
     fifth = flags.steps // 5
     drops = {flags.steps: 1 / 4, flags.steps + fifth // 2: 1 / 4}
     rate = optax.scale_by_learning_rate(optax.piecewise_constant_schedule(flags.rate, drops))

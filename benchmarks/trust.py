@@ -12,6 +12,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -24,6 +25,7 @@ from chrf_jax.evaluation import hierarchy
 from chrf_jax.evaluation.selective import Rule, rule_for
 from chrf_jax.inference import held_out
 from chrf_jax.inference.model import score
+from chrf_jax.training import mixing
 from chrf_jax.utils import tables
 
 Figures = Iterator[dict[str, Any]]
@@ -194,6 +196,14 @@ class Trials:
         results = self.train(str(table), level_columns=",".join(levels)).results
         yield {"top1": results["top1"], "weights": results["names"]["weights"]}
 
+    def mixes(self) -> Figures:
+        """The fit's own choice among the features' weights, and then each of them by force."""
+        candidates = mixing.SHARES
+        for allowed in candidates, *([shares] for shares in candidates):
+            with mock.patch.object(mixing, "SHARES", allowed):
+                results = self.train(self.flags.data).results
+            yield {"top1": results["top1"][self.finest], "weights": results["names"]["weights"]}
+
     def coarse(self) -> Figures:
         """Every second training photo loses its finest label, and is kept or dropped."""
         train, test = self.data.splits["train"], self.data.splits["test"]
@@ -232,7 +242,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "trial",
-        choices=["accuracy", "probe", "unknown", "names", "meaningless", "coarse", "bursts"],
+        choices=[
+            "accuracy",
+            "probe",
+            "unknown",
+            "names",
+            "meaningless",
+            "mixes",
+            "coarse",
+            "bursts",
+        ],
     )
     parser.add_argument("data")
     parser.add_argument("other", nargs="?", help="for accuracy: photos of quite other things")

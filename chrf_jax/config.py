@@ -51,8 +51,12 @@ def base(method: str = "chrf", phases: tuple[Mapping[str, Any], ...] = ({},)) ->
 
 
 def vary(config: ConfigDict, variant: str, variants: Mapping[str, Mapping[str, Any]]) -> ConfigDict:
-    """Applies those of `variants` that `variant` lists, with commas. Each maps keys to values."""
-    names = [variant] if variant in variants else [name for name in variant.split(",") if name]
+    """Applies those of `variants` that `variant` lists, with commas. Each maps keys to values.
+
+    One that is named `a,b` is applied in place of those two.
+    """
+    listed = [name for name in variant.split(",") if name]
+    names = [name for name in variants if set(name.split(",")) == set(listed)][:1] or listed
     changes: dict[str, Any] = {}
     for name in names:
         if name not in variants:

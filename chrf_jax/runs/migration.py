@@ -52,6 +52,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "data.where": "",
         "model.configs": "",
         "model.use_names": False,
+        "train.trunk_rate_factor": 1.0,
     },
 }
 # What results.json has gained.

@@ -121,6 +121,9 @@ class TrainSettings:
     backbone_rate_factor: Amount = 1.0
     """The trunk and the branches learn at this multiple of the learning rate."""
 
+    trunk_rate_factor: Amount = 1.0
+    """A trunk that is not frozen learns at this multiple of the branches' rate."""
+
     scale_rate: bool = False
     """The learning rate is multiplied by `train.batch_size` over `train.reference_batch_size`."""
 

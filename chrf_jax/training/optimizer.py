@@ -1,5 +1,6 @@
 """A phase's schedule and optimiser. Steps are counted from the start of the phase."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -39,11 +40,15 @@ def make_optimizer(phase: Phase, train: TrainSettings) -> optax.GradientTransfor
         momentum, rate = optax.trace(train.momentum), optax.scale_by_learning_rate(schedule)
         steps = [decay, *((rate, momentum) if train.rate_in_momentum else (momentum, rate))]
     if train.backbone_rate_factor != 1:
-        slower = optax.scale(train.backbone_rate_factor)
-        steps.append(
-            optax.masked(slower, lambda parts: {name: is_backbone(name) for name in parts})
-        )
+        steps.append(_scaled(train.backbone_rate_factor, is_backbone))
+    if train.trunk_rate_factor != 1:
+        steps.append(_scaled(train.trunk_rate_factor, lambda name: name == "trunk"))
     return optax.chain(*steps)
+
+
+def _scaled(factor: float, applies_to: Callable[[str], bool]) -> optax.GradientTransformation:
+    """Multiplies the updates of some submodules, which are chosen by name."""
+    return optax.masked(optax.scale(factor), lambda parts: {x: applies_to(x) for x in parts})
 
 
 def _matrices(params: Any) -> Any:

@@ -54,6 +54,30 @@ def test_variants_combine(logs):
     assert "lambda0.6 comes later" in logs.text
 
 
+@pytest.mark.parametrize(
+    ("rival", "rates"),
+    [
+        ("flat", {"trunk": 1e-3, "classifier": 1e-2}),
+        ("fgn", {"trunk": 1e-3, "classifier_0": 1e-2}),
+        ("baseline++", {"trunk": 1e-4, "branch_0": 1e-3, "classifier_0": 1e-3}),
+    ],
+)
+def test_a_freed_trunk_learns_at_a_tenth_of_the_rate(rival, rates):
+    settings = resolved(f"cub:{rival}")
+    optimizer = make_optimizer(settings.phases[0], settings.train)
+    ones = {name: np.ones(1, "f") for name in rates}
+    updates, _ = optimizer.update(ones, optimizer.init(ones), ones)
+    assert not settings.phases[0].freeze_trunk
+    assert {name: -float(x[0]) for name, x in updates.items()} == pytest.approx(rates)
+
+
+@pytest.mark.parametrize("rival", ["flat", "fgn", "hse", "baseline++"])
+def test_a_small_rival_is_the_same_in_either_order(rival, logs):
+    one, other = resolved(f"cars:small,{rival}"), resolved(f"cars:{rival},small")
+    assert one.essentials() == other.essentials() and not logs.text
+    assert one.model.backbone == "resnet18"
+
+
 def test_settings_survive_their_own_storage():
     for name in "fast", "acnet_cub":
         assert Settings.of(resolved(name).values()) == resolved(name)

@@ -25,26 +25,26 @@ BASELINE = {
     "test_views": False,
 }
 
-# As with FGN's authors, the backbone learns at a tenth of the heads' rate. It keeps the presets'.
-WHOLE_BACKBONE = {
-    "train.freeze_trunk": False,
-    "train.rate": 0.01,
-    "train.backbone_rate_factor": 0.1,
-}
+# FGN's authors train the pretrained layers at a tenth of the rate of the new ones.
+FREED = {"train.freeze_trunk": False, "train.trunk_rate_factor": 0.1}
+# Where the trunk is the whole backbone, this gives it the presets' own rate.
+WHOLE_BACKBONE = FREED | {"train.rate": 0.01}
 # The recipe that a CPU can train.
 SMALL = {
     "model.backbone": "resnet18",
     "model.pretrained": "timm/{backbone}.a1_in1k",
-    "model.dilate": False,
     "data.image_size": 128,
     "data.train_resize_ratio": 144 / 128,
     "data.test_resize_ratio": 144 / 128,
     "train.batch_size": 16,
     "train.reference_batch_size": 16,
-    "train.epochs": 3,
+    "train.rate": 0.3,
+    "train.epochs": 5,
     "train.milestones": (2 / 3,),
     "train.epoch_factor": 1.0,
 }
+# So short a run needs a high rate, at which the authors' scale of 100 would overshoot.
+SMALL_CHRF = SMALL | {"model.logit_scale": 5.0, "model.train_views": False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,16 +98,23 @@ class ChrfSwitches(Dilation):
 
 
 def chrf_variants() -> dict[str, dict[str, Any]]:
-    """Gives the rows of CHRF's Tables 1 and 2, a flat softmax, and the sweep of its Figure 6."""
+    """Gives the rows of CHRF's Tables 1 and 2, a flat softmax, Figure 6's sweep, and `small`."""
     rf = {"model.fusion": "none", "model.center_bank": False}
     baseline = rf | {"model.rfm": False}
+    flat = {"model.method": "flat"} | WHOLE_BACKBONE
+    fgn = {"model.method": "fgn"} | WHOLE_BACKBONE
+    hse = {"model.method": "hse", "train.freeze_trunk": True}
     return {
         "baseline": baseline,
-        "baseline++": baseline | WHOLE_BACKBONE,
+        "baseline++": baseline | FREED,
         "rf": rf,
-        "flat": {"model.method": "flat"} | WHOLE_BACKBONE,
-        "fgn": {"model.method": "fgn"} | WHOLE_BACKBONE,
-        "hse": {"model.method": "hse", "train.freeze_trunk": True},
+        "flat": flat,
+        "fgn": fgn,
+        "hse": hse,
         **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
-        "small": SMALL,
+        "small": SMALL_CHRF,
+        # Validation photos chose each one's rate.
+        "small,flat": flat | SMALL,
+        "small,fgn": fgn | SMALL | {"train.rate": 0.03},
+        "small,hse": hse | SMALL,
     }

@@ -188,4 +188,4 @@ def _has(group: Group, wanted: Values) -> bool:
 
 
 def _may_differ(key: str) -> bool:
-    return key.endswith((".rate", ".backbone_rate_factor")) or key == "source"
+    return key.endswith((".rate", "_rate_factor")) or key == "source"
