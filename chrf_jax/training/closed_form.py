@@ -34,7 +34,6 @@ Logits = Iterator[tuple[np.ndarray, list[np.ndarray]]]  # some rows, and each le
 class Level(NamedTuple):
     classifier: Classifier
     scores: np.ndarray  # [photos, classes], out of fold
-    sample_scores: np.ndarray  # those of the photos by which the votes are weighed
 
 
 class Solved(NamedTuple):
@@ -71,12 +70,8 @@ def solve(
     ancestors = np.array(method.ancestors)
 
     zero_shot = None if name_vectors is None else ZeroShot(joints, name_vectors, folds.labels)
-    # Names lose nothing when a photo's neighbours are left out, so they would seem the better.
-    weighing_folds = folds._replace(neighbours={}) if zero_shot else folds
     blocks = [chrf.feature_blocks(method, sample[0], level.shape[1]) for level in features]
-    mix = mixing.choose(features[-1], blocks[-1], weighing_folds, zero_shot, penalty, rng)
-    rows = folds.telling_rows()
-    some = np.sort(rng.permutation(rows)[: voting.WEIGHING_PHOTOS])
+    mix = mixing.choose(features[-1], blocks[-1], folds, zero_shot, penalty, rng)
 
     log.info("Fitting the classifiers, and naming each photo without those most like it.")
     levels = []
@@ -85,11 +80,13 @@ def solve(
         scales = mixing.rescale(inputs, blocks[index], mix)
         priors = zero_shot.priors(mix.prior, ancestors[index]) if zero_shot else None
         classes = method.class_counts[index]
-        level = _level(inputs, labels, classes, penalty, priors, folds, weighing_folds, some)
+        level = _level(inputs, labels, classes, penalty, priors, folds)
         level.classifier["kernel"] *= scales[:, None] / lengths[index]
         levels.append(level)
         after_batch()
 
+    rows = folds.telling_rows()
+    some = np.sort(rng.permutation(rows)[: voting.WEIGHING_PHOTOS])
     weights, vote_weight = _weights(levels, some, folds.labels, ancestors, zero_shot)
     classifiers = [
         {name: weight * array for name, array in level.classifier.items()}
@@ -127,7 +124,7 @@ def _weights(
     zero_shot: ZeroShot | None,
 ) -> tuple[list[float], float]:
     """The levels vote on a path, and the names do too. Gives the weights of both."""
-    scores = [level.sample_scores for level in levels]
+    scores = [level.scores[rows] for level in levels]
     if not zero_shot:
         return voting.weigh(voting.of_levels(scores, ancestors), labels[rows])[0], 0.0
     classes = np.flatnonzero(zero_shot.has_photos)
@@ -184,21 +181,15 @@ def _level(
     penalty: float,
     priors: np.ndarray | None,
     folds: Folds,
-    weighing_folds: Folds,
-    weighing_rows: np.ndarray,
 ) -> Level:
     scores = on_disk(len(labels), classes)
     if (labels < 0).all():
         nothing = np.zeros((features.shape[1] + 1, classes), np.float32)
-        return Level({"kernel": nothing[:-1], "bias": nothing[-1]}, scores, scores[weighing_rows])
+        return Level({"kernel": nothing[:-1], "bias": nothing[-1]}, scores)
     ridge = Ridge(features, labels, classes, penalty, priors)
-    groups = set(weighing_folds.numbers[weighing_rows].tolist())
-    for rows, left_out in ridge.left_out(weighing_folds.numbers, weighing_folds.neighbours, groups):
-        scores[rows] = left_out
-    sample_scores = scores[weighing_rows]
     for rows, left_out in ridge.left_out(folds.numbers, folds.neighbours):
         scores[rows] = left_out
-    return Level({"kernel": ridge.kernel, "bias": ridge.bias}, scores, sample_scores)
+    return Level({"kernel": ridge.kernel, "bias": ridge.bias}, scores)
 
 
 def _features(

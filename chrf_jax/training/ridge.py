@@ -8,7 +8,7 @@ photo's label could be read off the class counts of the others.
 """
 
 import tempfile
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -62,35 +62,28 @@ class Ridge:
         self.kernel, self.bias = self._weights[:-1], CONSTANT * self._weights[-1]  # [D, K] and [K]
 
     def left_out(
-        self,
-        groups: ArrayLike,
-        neighbours: Mapping[int, np.ndarray] | None = None,
-        only: Container[int] | None = None,
+        self, groups: ArrayLike, neighbours: Mapping[int, np.ndarray] | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers of some labelled photos, and their scores [n, classes], until all have come.
 
         groups: [photos], equal for photos that are left out together.
         neighbours: for a group, the numbers of other labelled photos that are left out with it.
-        only: the groups to answer, if not all.
         """
-        folds = self._folds(np.asarray(groups)[self._rows], neighbours or {}, only)
+        folds = self._folds(np.asarray(groups)[self._rows], neighbours or {})
         for batch in _in_batches(folds):
             errors = self._dual_errors(batch) if self._dual else self._primal_errors(batch)
             own = [error[: len(fold.own)] for fold, error in zip(batch, errors, strict=True)]
             rows = np.concatenate([fold.own for fold in batch])
             yield self._rows[rows], self._one_hot(rows) - np.concatenate(own)
 
-    def _folds(
-        self, groups: np.ndarray, neighbours: Mapping[int, np.ndarray], only: Container[int] | None
-    ) -> list[Fold]:
+    def _folds(self, groups: np.ndarray, neighbours: Mapping[int, np.ndarray]) -> list[Fold]:
         """Class by class, so that the folds of a batch share their neighbours."""
         names, numbers = np.unique(groups, return_inverse=True)
         members = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
         folds = []
         for name, own in zip(names.tolist(), members, strict=True):
-            if only is None or name in only:
-                others = np.searchsorted(self._rows, neighbours.get(name, []))
-                folds.append(Fold(own, np.concatenate([own, others])))
+            others = np.searchsorted(self._rows, neighbours.get(name, []))
+            folds.append(Fold(own, np.concatenate([own, others])))
         return sorted(folds, key=lambda fold: self._labels[fold.own[0]])
 
     def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:

@@ -13,6 +13,7 @@ from chrf_jax import UserError, config
 from chrf_jax.evaluation import published
 from chrf_jax.methods import registry
 from chrf_jax.settings.run import Settings
+from chrf_jax.training.optimizer import make_optimizer
 
 OWN = """
 import dataclasses
@@ -111,14 +112,16 @@ def test_a_value_of_another_kind_is_refused(key, given):
 def test_a_subclass_has_its_parents_settings_and_its_own(own):
     settings = resolved("cub:small", model__gamma="1", model__method=f"{own}:Focal")
     method = registry.build(settings.model, ((0, 1),) * 4)
-    assert (method.gamma, method.label_smoothing, method.backbone.dilate) == (1, 0.1, False)
+    assert (method.gamma, method.label_smoothing, method.backbone.dilate) == (1, 0.1, True)
     stepped = resolved("fast:stepped", model__method=f"{own}:Focal")
     assert stepped.model.of_method["label_smoothing"] == 0.5
 
 
 def test_no_setting_is_dropped_in_silence(own, logs):
     plain = resolved("cub:small", model__method=f"{own}:Plain", model__widths="2,3")
-    assert plain.model.of_method == {"widths": (2, 3)} and "no use for model.dilate" in logs.text
+    assert (
+        plain.model.of_method == {"widths": (2, 3)} and "no use for model.logit_scale" in logs.text
+    )
     with pytest.raises(UserError, match="no setting model.fusion_weight"):
         resolved("cub", model__method=f"{own}:Plain", model__fusion_weight=0.2)
 

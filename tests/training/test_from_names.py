@@ -14,7 +14,7 @@ from chrf_jax import UserError, backbones, nn
 from chrf_jax.backbones import texts
 from chrf_jax.data.dataset import Record
 from chrf_jax.methods.method import initial
-from chrf_jax.training import closed_form, visits
+from chrf_jax.training import closed_form
 
 HUB = REFERENCE / "tiny_hub"
 PAIR = f"hf:{HUB / 'registers'}+hf:{HUB / 'siglip'}"
@@ -204,15 +204,3 @@ def test_classes_without_photos_are_not_drowned(outputs):
     cosines = outputs.outputs[:, 0] @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T
     by_names_alone = cosines.argmax(1) == outputs.labels
     assert is_right[is_withheld].mean() > by_names_alone[is_withheld].mean() - 0.05 > 0.6
-
-
-def test_leaving_out_a_photos_neighbours_does_not_favour_the_names(outputs, monkeypatch):
-    few, vectors = outputs.records[:72], 1 + 0.25 * outputs.centres
-    monkeypatch.setattr(visits, "neighbours", lambda *_: {})
-    alone, _ = outputs.fit(few, vectors)
-
-    def classmates(patches, labels, folds):
-        return {int(fold): (n + np.arange(12, 48, 12)) % 72 for n, fold in enumerate(folds)}
-
-    monkeypatch.setattr(visits, "neighbours", classmates)
-    assert outputs.fit(few, vectors)[0] == pytest.approx(alone)

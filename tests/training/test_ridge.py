@@ -40,13 +40,3 @@ def test_features_that_were_centred_on_these_photos_do_not_give_their_labels_awa
     x = rng.normal(size=(80, 2000)) / 2000**0.5
     ((rows, scores),) = ridge.Ridge(x - x.mean(0), labels, 4, 0.05).left_out(np.arange(80))
     assert np.mean(scores.argmax(1) == labels[rows]) < 0.4
-
-
-def test_some_groups_get_the_answers_that_they_get_among_all():
-    rng = np.random.default_rng(0)
-    model = ridge.Ridge(rng.normal(size=(20, 30)), np.arange(20) % 4, 4, 0.05)
-    groups = np.arange(20) // 2
-    ((rows, scores),) = model.left_out(groups)
-    ((some, of_some),) = model.left_out(groups, only={1, 7})
-    assert sorted(some) == [2, 3, 14, 15]
-    assert_allclose(of_some, scores[np.argsort(rows)][some])
