@@ -23,6 +23,7 @@ from chrf_jax.methods import registry
 from chrf_jax.methods.method import Method, initial
 from chrf_jax.training import closed_form, recipe
 from chrf_jax.training.request import Request
+from chrf_jax.utils import files
 
 NOISE_ROWS = 20_000
 
@@ -70,7 +71,8 @@ def main() -> None:
     method = registry.build(settings.model, ancestors)
     outputs = Outputs(method, flags.classes)
     records = [
-        Record(str(n), None, (n % flags.classes,), digest=f"{n:09}") for n in range(flags.photos)
+        Record(str(n), None, (n % flags.classes,), digest=files.checksum(str(n).encode()))
+        for n in range(flags.photos)
     ]
 
     began = time.perf_counter()

@@ -106,6 +106,7 @@ def test_acnets_nodes_and_levels(height, pool):
         "width": 6,
         "leaf_expansion": 3,
         "aspp_rates": (),
+        "lone_leaf": True,
         "attention": False,
         "context": False,
     }
