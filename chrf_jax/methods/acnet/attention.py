@@ -10,7 +10,7 @@ from chrf_jax.layers.basic import widen
 from chrf_jax.layers.batch_norm import BatchNorm
 from chrf_jax.methods.acnet.layers import ConvNorm, Dense
 
-RATES = 1, 6, 12, 18  # the paper's, for the map that it has
+RATES = 1, 6, 12, 18  # our choice, for the paper's map
 MAP_SIDE = 28
 
 

@@ -113,7 +113,7 @@ def chrf_variants() -> dict[str, dict[str, Any]]:
         "hse": hse,
         **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
         "small": SMALL_CHRF,
-        # Validation photos chose each one's rate.
+        # Each has the best of the few rates that we tried on validation photos.
         "small,flat": flat | SMALL,
         "small,fgn": fgn | SMALL | {"train.rate": 0.03},
         "small,hse": hse | SMALL,
