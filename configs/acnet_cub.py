@@ -30,7 +30,6 @@ STEADY = {
 }
 SMALL = {
     "model.backbone": "resnet18",
-    "model.pretrained": "timm/{backbone}.a1_in1k",
     "model.width": 64,
     "data.image_size": 128,
     "data.train_resize_ratio": 144 / 128,

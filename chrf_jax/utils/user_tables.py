@@ -191,8 +191,11 @@ def parsed(path: epath.Path, separators: str, quoted: bool = True, encoding: str
     def split(separator: str) -> Iterator[Line]:
         return _rows(path, text, separator, plain=plain_tabs and separator == "\t")
 
-    separator = max(separators, key=lambda each: _fitness(split(each)))
-    is_one_column = not _fitness(split(separator))[0] and len(next(split(separator))[1]) == 1
+    fitness = {separator: _fitness(split(separator)) for separator in separators}
+    separator = max(separators, key=fitness.__getitem__)
+    mostly_split, *_ = fitness[separator]
+    _, first_cells = next(split(separator))
+    is_one_column = not mostly_split and len(first_cells) == 1
     *rows, (line, last) = split(NO_SEPARATOR if is_one_column else separator)
     if last != [END]:
         raise UserError(f"{path}, line {line}: a quotation mark is left open. Close or remove it.")

@@ -72,7 +72,7 @@ def test_a_freed_trunk_learns_at_a_tenth_of_the_rate(rival, rates):
     assert {name: -float(x[0]) for name, x in updates.items()} == pytest.approx(rates)
 
 
-@pytest.mark.parametrize("rival", ["flat", "fgn", "hse", "baseline++"])
+@pytest.mark.parametrize("rival", ["flat", "fgn", "hse", "baseline", "baseline++"])
 def test_a_small_rival_is_the_same_in_either_order(rival, logs):
     one, other = resolved(f"cars:small,{rival}"), resolved(f"cars:{rival},small")
     assert one.essentials() == other.essentials() and not logs.text

@@ -32,19 +32,17 @@ WHOLE_BACKBONE = FREED | {"train.rate": 0.01}
 # The recipe that a CPU can train.
 SMALL = {
     "model.backbone": "resnet18",
-    "model.pretrained": "timm/{backbone}.a1_in1k",
     "data.image_size": 128,
     "data.train_resize_ratio": 144 / 128,
     "data.test_resize_ratio": 144 / 128,
     "train.batch_size": 16,
     "train.reference_batch_size": 16,
-    "train.rate": 0.3,
-    "train.epochs": 5,
+    "train.epochs": 4,
     "train.milestones": (2 / 3,),
     "train.epoch_factor": 1.0,
 }
-# So short a run needs a high rate, at which the authors' scale of 100 would overshoot.
-SMALL_CHRF = SMALL | {"model.logit_scale": 5.0, "model.train_views": False}
+# So short a run needs a higher rate, at which the authors' scale of 100 would overshoot.
+SMALL_CHRF = SMALL | {"model.logit_scale": 50.0, "model.train_views": False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,9 +110,11 @@ def chrf_variants() -> dict[str, dict[str, Any]]:
         "fgn": fgn,
         "hse": hse,
         **{f"lambda{weight}": {"model.fusion_weight": weight} for weight in (0.0, 0.2, 0.6, 0.8)},
-        "small": SMALL_CHRF,
         # Each has the best of the few rates that we tried on validation photos.
+        "small": SMALL_CHRF | {"train.rate": 0.003},
+        "small,baseline": baseline | SMALL_CHRF | {"train.rate": 0.01},
+        "small,baseline++": baseline | FREED | SMALL_CHRF | {"train.rate": 0.01},
         "small,flat": flat | SMALL,
-        "small,fgn": fgn | SMALL | {"train.rate": 0.03},
-        "small,hse": hse | SMALL,
+        "small,fgn": fgn | SMALL,
+        "small,hse": hse | SMALL | {"train.rate": 0.003},
     }
