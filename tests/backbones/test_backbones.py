@@ -89,30 +89,18 @@ def test_weights_bring_their_normalisation(file, stated, white, tmp_path):
 
 
 # Every 125th logit that PyTorch gives for the noise image, through timm's or transformers' model.
+RESNET18 = [-8.82332, -8.56987, -9.23472, -8.70922, -9.0592, -8.17569, -8.77644, -8.66809]
 RESNET50 = [-8.47546, -5.17924, -8.79795, -8.83882, -8.1574, -8.29812, -6.12051, -6.84408]
+TORCHVISION18 = [1.00745, 1.53583, -0.33617, -0.55839, 0.22757, -1.287, 0.48294, -0.67389]
+TORCHVISION50 = [-0.76333, -2.91093, -0.83308, -0.67979, 1.3221, -2.44475, 1.64556, 0.52869]
+VIT = [-0.54519, -0.31971, -0.76853, -0.61084, -0.36843, -0.26769, 2.20789, 0.01517]
 LOGITS = {
-    ("resnet18", "timm/resnet18.a1_in1k", "fc"): [
-        -8.82332,
-        -8.56987,
-        -9.23472,
-        -8.70922,
-        -9.0592,
-        -8.17569,
-        -8.77644,
-        -8.66809,
-    ],
+    ("resnet18", "timm/resnet18.a1_in1k", "fc"): RESNET18,
+    ("resnet18", "timm/resnet18.tv_in1k", "fc"): TORCHVISION18,
     ("resnet50", "timm/resnet50.a1_in1k", "fc"): RESNET50,
+    ("resnet50", "timm/resnet50.tv_in1k", "fc"): TORCHVISION50,
     ("resnet50", "microsoft/resnet-50", "classifier.1"): RESNET50,  # the same, by other names
-    ("vit-base", "google/vit-base-patch16-224", "classifier"): [
-        -0.54519,
-        -0.31971,
-        -0.76853,
-        -0.61084,
-        -0.36843,
-        -0.26769,
-        2.20789,
-        0.01517,
-    ],
+    ("vit-base", "google/vit-base-patch16-224", "classifier"): VIT,
 }
 
 
@@ -124,6 +112,15 @@ def test_pretrained_logits_are_pytorchs(name, source, head):
     pooled = grid.mean((1, 2)) if token is None else token
     logits = tensors[f"{head}.weight"] @ pooled[0] + tensors[f"{head}.bias"]
     assert_allclose(logits[::125], LOGITS[name, source, head], atol=1e-4, rtol=0)
+
+
+@pytest.mark.pretrained
+def test_pretrained_vgg_gives_timms_features():
+    # The mean of conv5_3 over the positions, summed over each 64 channels.
+    expected = [3.82624, 3.06186, 4.3018, 5.32023, 2.44644, 5.46781, 2.89729, 3.77752]
+    source = downloaded("timm/vgg16.tv_in1k")
+    pooled = output_for_noise("vgg16", source, 224).mean((0, 1, 2))
+    assert_allclose(pooled.reshape(8, 64).sum(1), expected, atol=1e-4, rtol=0)
 
 
 # From Hugging Face's transformers: every 128th channel of the class, first and last tokens.
