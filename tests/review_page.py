@@ -56,15 +56,17 @@ class ReviewPage:
 
     def open(self, folder):
         """Opens the page as if for the first time."""
-        for earlier in self.home.glob(
-            "Downloads/*"
-        ):  # one from this second has the next one's name
+        # A download from this second would have the next one's name.
+        for earlier in self.home.glob("Downloads/*"):
             earlier.unlink()
         self.driver.set_window_size(1200, 900)
         self.driver.get((folder / "index.html").as_uri())
         if self.driver.execute_script("return localStorage.length"):
             self.driver.execute_script("localStorage.clear()")
             self.driver.refresh()
+        # On a busy machine, a key that comes before the first frame may be lost.
+        two_frames = "requestAnimationFrame(() => requestAnimationFrame(arguments[0]))"
+        self.driver.execute_async_script(two_frames)
 
     def find(self, selector):
         return self.driver.find_element("css selector", selector)
