@@ -36,6 +36,28 @@ def signed_root(x: Array) -> Array:
     return jnp.sign(x) * jnp.sqrt(jnp.abs(x) + 1e-6)
 
 
+@jax.custom_jvp
+def maximum(x: Array) -> Array:
+    """Takes the maximum along axis 1. As in PyTorch, the gradient goes to the first that has it.
+
+    The gradient of JAX's own looks for the entries that equal the maximum. It is NaN if there is
+    none, as happens when XLA computes `x` a second time and rounds it otherwise.
+    """
+    return x.max(1)
+
+
+@maximum.defjvp
+def _maximum_and_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (slope,) = primals, tangents
+    is_peak = nn.one_hot(x.argmax(1), x.shape[1], dtype=slope.dtype, axis=1)
+    return maximum(x), jnp.sum(is_peak * slope, 1)
+
+
+def max_pooled(grid: Array) -> Array:
+    """Turns [batch, H, W, C] into [batch, C] by the maximum over the positions."""
+    return maximum(grid.reshape(len(grid), -1, grid.shape[-1]))
+
+
 def known_mean(values: Array, labels: Array) -> Array:
     """Averages over the batch; an image whose label is −1 counts as zero."""
     return jnp.where(labels >= 0, values, 0).mean()

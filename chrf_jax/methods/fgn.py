@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chrf_jax.layers.basic import Classifier, widen
+from chrf_jax.layers.basic import Classifier, max_pooled, widen
 from chrf_jax.layers.batch_norm import BatchNorm
 from chrf_jax.methods.method import Method
 from chrf_jax.methods.switches import Dilation, Switches
@@ -34,9 +34,7 @@ class Fgn(Method):
         levels = len(self.ancestors)
         width = levels * math.ceil(self.vector_width / levels)
 
-        # If XLA computed the grid again for the gradient, no position might equal its maximum.
-        grid = jax.lax.optimization_barrier(widen(self.backbone.features(shared).grid))
-        x = grid.max((1, 2))
+        x = max_pooled(widen(self.backbone.features(shared).grid))
         x = norm(name="pooled_norm")(x, train)
         x = linear(width, name="reduce")(x)
         x = nn.elu(norm(name="vector_norm")(x, train))

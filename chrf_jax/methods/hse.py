@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from chrf_jax.layers.basic import Classifier, Conv, torch_uniform, unit_length, widen
+from chrf_jax.layers.basic import Classifier, Conv, maximum, torch_uniform, unit_length, widen
 from chrf_jax.methods.maps import Maps, grad_cam
 from chrf_jax.methods.method import Method, Prediction, cross_entropy
 from chrf_jax.methods.switches import Dilation, Switches
@@ -135,7 +135,7 @@ class Hse(Method):
             head, variables = bound_head.unbind()
 
             def best_logit(grids: Array) -> Array:
-                return head.apply(variables, grids, level.parent).mean(0).max(1)
+                return maximum(head.apply(variables, grids, level.parent).mean(0))
 
             return grad_cam(best_logit, level.grids)
 

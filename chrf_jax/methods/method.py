@@ -9,7 +9,7 @@ from jax import Array
 
 from chrf_jax.backbones.backbone import Backbone
 from chrf_jax.backbones.trunk import Trunk
-from chrf_jax.layers.basic import known_mean, unit_length, widen
+from chrf_jax.layers.basic import known_mean, maximum, unit_length, widen
 from chrf_jax.methods.maps import Maps, grad_cam_from_gradients
 from chrf_jax.methods.prediction import Prediction
 from chrf_jax.methods.switches import Switches
@@ -71,7 +71,7 @@ class Method(nn.Module):
 
         def best_logit(trunk_output: Array, level: int) -> Array:
             logits: Any = unbound.apply(self.variables, trunk_output, False, method="logits")
-            return logits[level].max(1).sum()
+            return maximum(logits[level]).sum()
 
         grid = self.backbone.features(shared).grid
         heat = []

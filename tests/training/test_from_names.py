@@ -120,6 +120,7 @@ def test_an_export_answers_alike_without_the_checkpoints_folders(shop, form, wit
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")  # as from drawing a map that is NaN
 @pytest.mark.parametrize(
     "config, name",
     [

@@ -17,7 +17,8 @@ Classifier = functools.partial(basic.Classifier, use_bias=True, kernel_init=xavi
 
 def describe(x: Array, pooling: str) -> Array:
     """Turns [batch, H, W, C] into [batch, C] by global pooling, a signed root and an L2 norm."""
-    pooled = basic.widen(x.max((1, 2))) if pooling == "max" else basic.widen(x).mean((1, 2))
+    x = basic.widen(x)
+    pooled = basic.max_pooled(x) if pooling == "max" else x.mean((1, 2))
     return basic.unit_length(basic.signed_root(pooled))
 
 
