@@ -2,9 +2,10 @@
 
 python benchmarks/leaves.py DATA [FORM…] [--height=2] [--steps=400] [--rate=1]
 
-The trunk and the tree are those of `acnet_cub:small`. Each photo has one look, so that the trunk
-runs once. A row gives the validation top-1 after each fifth of the steps, and after a fifth more at
-a falling rate. It ends with the share of a descriptor's energy that differs between photos.
+The network is that of `acnet_cub:small`, from timm's a1 weights. Each photo has one look, so that
+the trunk runs once. A row gives the validation top-1 after each fifth of the steps, and after a
+fifth more at a falling rate. It ends with the share of a descriptor's energy that differs between
+photos.
 """
 
 import argparse
